@@ -1,0 +1,107 @@
+"""Device, threads and compilation: what makes the update fast and does not change what it says."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from .errors import UserError, first_line, say
+from .flags import Flags
+
+CORES = torch.get_num_threads()  # before any run changes it; respects OMP_NUM_THREADS and CPU affinity
+WORTH_COMPILING = 10_000  # updates; each saves a millisecond or two, and a cold compilation costs 10-30 s
+
+Metrics = dict[str, Tensor]
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    devices = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+    devices += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if name not in devices:
+        raise UserError(f"--device {name} is not available here. Choose from: {', '.join(devices)}.")
+    return torch.device(name)
+
+
+def choose_threads(args: Flags) -> int:
+    """Narrow networks are slower on several threads than on one."""
+    return args.threads or (min(CORES, 4) if getattr(args, "hidden_size", 0) >= 256 else 1)
+
+
+def configure(threads: int, device: torch.device) -> None:
+    threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1})  # NumPy's idle threads spin on the cores torch needs
+    torch.set_num_threads(threads)
+    torch.distributions.Distribution.set_default_validate_args(False)
+    if device.index is not None:
+        torch.cuda.set_device(device)
+
+
+def will_compile(mode: str, calls: float, device: torch.device) -> bool:
+    """Decided by the flags and never by a clock, so that a seed always gives the same run."""
+    if mode == "off" or (mode == "auto" and calls < WORTH_COMPILING):
+        return False
+    compiler = os.environ.get("CXX", {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++"))
+    if device.type == "cpu" and not shutil.which(compiler):
+        say(f"No C++ compiler ({compiler}) was found, so the update runs eagerly, which is slower.")
+        return False
+    return True
+
+
+def detached(update: Callable[..., Metrics]) -> Callable[..., Metrics]:
+    """`update`, returning plain values: a metric that kept its history would keep the whole graph alive."""
+
+    def step(*args: Any) -> Metrics:
+        return {name: value.detach() for name, value in update(*args).items()}
+
+    return step
+
+
+class Compiled:
+    """An update as one graph: losses, gradients and optimiser steps. On CUDA it is replayed as a CUDA graph."""
+
+    def __init__(self, update: Callable[..., Metrics], device: torch.device, usual_shape: Callable[[], bool]) -> None:
+        torch._dynamo.config.trace_autograd_ops = True
+        # A sweep's worker holds one graph for each shape that its trials use.
+        torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
+        self._cuda = device.type == "cuda"
+        options: dict[str, Any] = {"fallback_random": True, "size_asserts": False, "guard_filter_fn": _worth_checking}
+        options |= {"triton.cudagraphs": True} if self._cuda else {"cpp_wrapper": True, "cpp.use_decompose_tanh": True, "pattern_matcher": False}
+        self._eager, self._usual_shape = update, usual_shape
+        self._graph = torch.compile(update, fullgraph=True, dynamic=False, options=options)
+        self.failed = False
+
+    def __call__(self, *args: Any) -> Metrics:
+        if self.failed or not self._usual_shape():  # a run's last, odd batch would not repay a graph of its own
+            return self._eager(*args)
+        try:
+            if not self._cuda:
+                return self._graph(*args)
+            torch.compiler.cudagraph_mark_step_begin()
+            metrics = self._graph(*args)
+            return dict(zip(metrics, torch.stack(list(metrics.values())), strict=True))  # the next replay overwrites them
+        except torch._dynamo.exc.TorchDynamoException as error:
+            say(f"The update could not be compiled ({first_line(error)}), so it runs eagerly, which is slower.")
+            self.failed = True
+            return self._eager(*args)
+
+
+def _worth_checking(guards: Sequence[Any]) -> list[bool]:
+    """Before each call, check the tensors and Python values that the graph depends on.
+
+    Checking too that no layer has gained a hook and no import has been rebound costs as much as a small update.
+    """
+    unchanging = {"EMPTY_NN_MODULE_HOOKS_DICT", "NOT_PRESENT_IN_GENERIC_DICT", "AUTOGRAD_SAVED_TENSORS_HOOKS"}
+    imports = {"MODULE_MATCH", "BUILTIN_MATCH", "CLASS_MATCH", "DUPLICATE_INPUT"}
+    return [guard.guard_type not in unchanging and not (guard.is_global and guard.guard_type in imports) for guard in guards]
+
+
+def pin_addresses(tensors: list[Tensor]) -> None:
+    """A CUDA graph may write only to tensors that are declared never to move. Those of modules already are."""
+    for tensor in tensors:
+        torch._dynamo.mark_static_address(tensor)

@@ -1,0 +1,33 @@
+"""A progress bar on a terminal, and a plain line every ten seconds elsewhere."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+from .errors import say
+
+
+class Progress:
+    def __init__(self, total: int, done: int, unit: str) -> None:
+        self._total, self._first, self._unit = total, done, unit
+        self._started = self._printed = time.monotonic()
+        scale = total >= 10_000
+        self._bar = tqdm(total=total, initial=done, unit=f" {unit}", unit_scale=scale) if sys.stderr.isatty() else None
+
+    def show(self, done: int, note: str) -> None:
+        now = time.monotonic()
+        if self._bar is not None:
+            self._bar.set_postfix_str(note, refresh=False)
+            self._bar.update(min(done, self._total) - self._bar.n)
+        elif now - self._printed >= 10 and done > self._first:
+            self._printed, rate = now, (done - self._first) / (now - self._started)
+            left = tqdm.format_interval(max(0, self._total - done) / rate)
+            say(f"{done:,}/{self._total:,} {self._unit}, {note}, {rate:,.{0 if rate > 10 else 2}f} {self._unit}/s, {left} left")
+
+    def say(self, message: str) -> None:
+        tqdm.write(message, file=sys.stderr)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,1 @@
+"""What the `aclab` command does with runs: sweep, report, evaluate, record and export."""
