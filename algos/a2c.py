@@ -7,9 +7,10 @@ critic is steady, and wrong by its own error. The four estimators differ only in
     nstep  A_t = Σ_k<n γ^k r_t+k + γ^n V(s_t+n) - V(s_t)       gae   A_t = Σ_l (γλ)^l δ_t+l
     L = -E[log π(a|s) A] + c_v E[(V(s) - (A + V_old(s)))²] - c_e E[H(π(·|s))]
 
-Mnih et al. 2016, "Asynchronous Methods for Deep Reinforcement Learning", arXiv:1602.01783, made synchronous; GAE is from
-Schulman et al. 2016, arXiv:1506.02438. Departures from the paper:
-- Adam with a decaying rate replaces RMSProp, observations are normalised, and returns count in units of the typical one.
+Mnih et al. 2016, "Asynchronous Methods for Deep Reinforcement Learning", arXiv:1602.01783, made synchronous; GAE is
+from Schulman et al. 2016, arXiv:1506.02438. Departures from the paper:
+- Adam with a decaying rate replaces RMSProp. Observations and advantages are standardised, and the critic counts in
+  units of the typical return.
 - n means n. A step waits until the n-1 after it have been taken (for mc, until its episode ends), so every estimator
   has the same batch size and number of updates, and a step that waited comes from a slightly older policy.
 - GAE does stop at the rollout's edge: charts/lambda_weight_cut is the share of its weight that falls beyond.
@@ -29,7 +30,6 @@ from torch.distributions import Categorical, Distribution, Independent, Normal
 import aclab
 from aclab import Array, Count, Depth, Fraction, Positive, Size, Transitions, Weight
 
-
 Estimator = Literal["mc", "td", "nstep", "gae"]
 
 
@@ -48,6 +48,7 @@ class Args(aclab.Flags):
     critic_target: Estimator | None = None  # how the critic's targets are; None is the same way
     gae_lambda: Fraction = 0.95  # λ: 0 trusts the critic, 1 trusts the rewards
     n_step: Size = 5  # n, the rewards before the critic takes over
+    norm_adv: bool = True  # standardise the advantages over each batch
     vf_coef: Weight = 0.5  # c_v, the weight of the value loss
     ent_coef: Weight = 0.0  # c_e, the weight of the entropy bonus
     learning_rate: Positive = 1e-3  # Adam's step size
@@ -184,14 +185,23 @@ def train(args: Args) -> None:
         agent = Agent(run.spaces, args).to(run.device)
         optimizer = aclab.Adam(agent.parameters(), args.learning_rate, args.max_grad_norm, eps=1e-5)
         used = (args.estimator, args.critic_target or args.estimator)
-        rollout = run.rollout(args.num_steps, lookahead=math.inf if "mc" in used else (args.n_step - 1) * ("nstep" in used))
+        rollout = run.rollout(
+            args.num_steps, lookahead=math.inf if "mc" in used else (args.n_step - 1) * ("nstep" in used)
+        )
         run.track(agent, optimizer=optimizer)
         sample, value_of = run.acting(agent.sample), run.acting(agent.value)
 
-        def update(obs: Tensor, action: Tensor, discounted: Tensor, advantage: Tensor, target: Tensor) -> dict[str, Tensor]:
+        def update(
+            obs: Tensor, action: Tensor, discounted: Tensor, advantage: Tensor, target: Tensor
+        ) -> dict[str, Tensor]:
             agent.critic.scale.update(discounted)
             policy, unit = agent.policy(obs), agent.critic.scale.unit
-            actor_loss = policy_loss(policy.log_prob(action), advantage / unit)
+            weight = (
+                (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
+                if args.norm_adv
+                else advantage / unit
+            )
+            actor_loss = policy_loss(policy.log_prob(action), weight)
             critic_loss = value_loss(agent.value(obs), target, unit)
             entropy = policy.entropy().mean()
             optimizer.minimize(actor_loss + hyper.vf_coef * critic_loss - hyper.ent_coef * entropy)

@@ -6,8 +6,8 @@ optimiser and no lock. By then the others have moved them, so each gradient is a
     A_t = Σ_k<n γ^k r_t+k + γ^n V(s_t+n) - V(s_t)
     L = -E[log π(a|s) A] + c_v E[(V(s) - (A + V_old(s)))²] - c_e E[H(π(·|s))]
 
-It runs on the CPU. It is not bit-reproducible, because the order of the updates is up to the operating system; a resumed
-run keeps its weights, optimiser and metrics, and starts new episodes.
+It runs on the CPU. It is not bit-reproducible, because the order of the updates is up to the operating system; a
+resumed run keeps its weights, optimiser and metrics, and starts new episodes.
 
 Mnih et al. 2016, "Asynchronous Methods for Deep Reinforcement Learning", arXiv:1602.01783. Departures from the paper:
 - Adam replaces RMSProp, observations are normalised, and returns count in units of the typical one.
@@ -154,7 +154,9 @@ def work(worker: aclab.Worker, shared: Agent, optimizer: aclab.Adam, args: Args)
         critic_loss = value_loss(agent.value(obs), target, unit)
         entropy = policy.entropy().mean()
         loss = actor_loss + args.vf_coef * critic_loss - args.ent_coef * entropy
-        optimizer.descend(torch.autograd.grad(loss, list(agent.parameters())))  # this copy's gradient, the shared weights
+        optimizer.descend(
+            torch.autograd.grad(loss, list(agent.parameters()))
+        )  # this copy's gradient, the shared weights
         worker.log({"losses/policy_loss": actor_loss, "losses/value_loss": critic_loss, "losses/entropy": entropy})
 
 

@@ -1,12 +1,12 @@
 """Deep deterministic policy gradient: Q-learning for continuous actions, with an actor in place of the max.
 
-The critic learns Q from replayed transitions, whatever policy made them. The actor climbs the critic: the gradient flows
-from Q through the action into the actor's weights. It therefore climbs the critic's errors too, which shows as
+The critic learns Q from replayed transitions, whatever policy made them. The actor climbs the critic: the gradient
+flows from Q through the action into the actor's weights. It therefore climbs the critic's errors too, which shows as
 critic/bias. Slowly moving copies of both networks, marked ', keep the target steady.
 
     y = r + γ Q'(s', μ'(s'))        critic loss = E[(Q(s, a) - y)²]        actor loss = -E[Q(s, μ(s))]
 
-Lillicrap et al. 2016, "Continuous control with deep reinforcement learning", arXiv:1509.02971. Departures from the paper:
+Lillicrap et al. 2016, "Continuous control with deep reinforcement learning", arXiv:1509.02971. Departures:
 - Network sizes, rates and the random warm-up are TD3's; LayerNorm in the critic replaces batch normalisation.
 - Actions are in units that make the bounds ±1, and --noise-correlation gives the paper's Ornstein-Uhlenbeck noise.
 - --n-step puts n replayed rewards before the bootstrap, with no correction for the older policy that earned them.

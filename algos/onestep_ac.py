@@ -7,7 +7,7 @@ The critic's surprise at a transition, the TD error δ, is both its own error an
 
 Sutton and Barto 2018, "Reinforcement Learning: An Introduction", section 13.5. Departures from the book:
 - The actor's update carries no γ^t. That factor belongs to the discounted return from the first state, and would all
-  but stop learning a few hundred steps into an episode. Users score the whole episode; γ is there to lower the variance.
+  but stop learning a few hundred steps into an episode. Users score the whole episode; γ only lowers the variance.
 - Networks are unstable on one correlated sample at a time. LayerNorm, normalised observations, δ in units of the
   typical return, a small entropy bonus and Adam with a decaying rate keep them steady.
 
@@ -44,7 +44,11 @@ class Args(aclab.Flags):
 def mlp(inputs: int, args: Args) -> nn.Sequential:
     layers: list[nn.Module] = []
     for size in [inputs] + [args.hidden_size] * (args.hidden_layers - 1):
-        layers += [nn.Linear(size, args.hidden_size), nn.LayerNorm(args.hidden_size, elementwise_affine=False), nn.ReLU()]
+        layers += [
+            nn.Linear(size, args.hidden_size),
+            nn.LayerNorm(args.hidden_size, elementwise_affine=False),
+            nn.ReLU(),
+        ]
     return nn.Sequential(*layers)
 
 
@@ -133,7 +137,9 @@ def train(args: Args) -> None:
         run.track(agent, actor_optimizer=actor_optimizer, critic_optimizer=critic_optimizer, window=window)
         sample = run.acting(agent.sample)
 
-        def update(obs: Tensor, action: Tensor, discounted: Tensor, rewards: Tensor, discount: Tensor, next_obs: Tensor) -> dict[str, Tensor]:
+        def update(
+            obs: Tensor, action: Tensor, discounted: Tensor, rewards: Tensor, discount: Tensor, next_obs: Tensor
+        ) -> dict[str, Tensor]:
             agent.normalize.update(obs)
             agent.critic.scale.update(discounted)
             delta = td_error(rewards, discount, agent.value(obs), agent.value(next_obs)) / agent.critic.scale.unit
@@ -154,7 +160,9 @@ def train(args: Args) -> None:
             while len(window) == args.n_step or (window and window[-1].done):  # an episode's end flushes the window
                 first, last = window[0], window[-1]
                 rewards, discount = n_step_return(window, args.gamma)
-                run.log(update(*run.tensors(first.obs, first.action, last.discounted, rewards, discount, last.next_obs)))
+                run.log(
+                    update(*run.tensors(first.obs, first.action, last.discounted, rewards, discount, last.next_obs))
+                )
                 window.popleft()
 
 

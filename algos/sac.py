@@ -9,8 +9,8 @@ the gradient flows from Q through the action, as in DDPG. The target takes the l
 Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications", arXiv:1812.05905. Departures from the paper:
 - Observations are normalised, and the critics have LayerNorm.
 - Actions and their entropy are in units that make the bounds ±1, and --noise-correlation makes ε persist while acting.
-- --n-step puts n replayed rewards, and the present policy's entropy at the states between, before the bootstrap, with no
-  correction for the older policy that earned them.
+- --n-step puts n replayed rewards, and the present policy's entropy at the states between, before the bootstrap, with
+  no correction for the older policy that earned them.
 
     python algos/sac.py --env-id Pendulum-v1
 """

@@ -4,7 +4,8 @@
 2. The target's action is blurred with noise, so that a narrow false peak in Q is worth little.
 3. The actor and the target networks move less often than the critics, which have time to settle.
 
-    y = r + γ min_i Q'_i(s', μ'(s') + ε)        critic loss = Σ_i E[(Q_i(s, a) - y)²]        actor loss = -E[Q_1(s, μ(s))]
+    y = r + γ min_i Q'_i(s', μ'(s') + ε)
+    critic loss = Σ_i E[(Q_i(s, a) - y)²]        actor loss = -E[Q_1(s, μ(s))]
 
 Fujimoto et al. 2018, "Addressing Function Approximation Error in Actor-Critic Methods", arXiv:1802.09477. Departures:
 - Observations are normalised, and the critics have LayerNorm.

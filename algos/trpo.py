@@ -172,7 +172,9 @@ def assign(weights: list[Tensor], vector: Tensor) -> None:
         weight.copy_(part.view_as(weight))
 
 
-def update_actor(agent: Agent, obs: Tensor, action: Tensor, advantage: Tensor, max_kl: float, args: Args) -> dict[str, Tensor | float]:
+def update_actor(
+    agent: Agent, obs: Tensor, action: Tensor, advantage: Tensor, max_kl: float, args: Args
+) -> dict[str, Tensor | float]:
     weights: list[Tensor] = list(agent.actor.parameters())
     with torch.no_grad():
         start, old_policy = parameters_to_vector(weights), agent.policy(obs)

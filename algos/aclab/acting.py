@@ -20,7 +20,7 @@ from .spaces import Array
 
 
 class Acting:
-    """`method` is a method of a module that takes tensors of [batch, features]. Call this with arrays in their place."""
+    """`method` is a method of a module that takes tensors of [batch, features]. This takes arrays instead."""
 
     def __init__(self, method: Callable[..., Any], rng: np.random.Generator) -> None:
         self._method, self._rng = method, rng
@@ -36,7 +36,9 @@ class Acting:
         for attributes, name, value in self._settings:  # the trace took this Python value for a constant
             if attributes[name] is not value:
                 self.translated = None
-        if self._untraced or list(map(Tensor.data_ptr, self._viewed)) != self._addresses:  # as after `weight.data = ...`
+        if (
+            self._untraced or list(map(Tensor.data_ptr, self._viewed)) != self._addresses
+        ):  # as after `weight.data = ...`
             self._translate(arrays)
         if self.translated:
             return self.translated(*arrays)
@@ -72,7 +74,7 @@ class Acting:
             if node.op == "placeholder":
                 inputs.append(node.name)
             elif node.op == "get_attr":
-                known = dict(self._module.named_parameters(remove_duplicate=False))
+                known: dict[Any, Tensor] = dict(self._module.named_parameters(remove_duplicate=False))
                 known |= dict(self._module.named_buffers(remove_duplicate=False))
                 scope[node.name] = self._view(known[node.target])
             elif node.op == "output":

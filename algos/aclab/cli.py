@@ -23,6 +23,9 @@ TOOLS = {
 @command()
 def main() -> None:
     name, *argv = sys.argv[1:] or ["--help"]
+    if name.startswith("--"):  # `wandb agent` passes only flags, so a sweep over algorithms says --algorithm=NAME
+        chosen, others = _split([name, *argv], {"algorithm"})
+        name, argv = (chosen[-1].rpartition("=")[2], others) if chosen else (name, argv)
     if (algorithm := name.replace("-", "_")) in ALGORITHMS:
         script = import_script(shipped(algorithm))
         script.train(parse(script.Args, argv, f"aclab {name}"))

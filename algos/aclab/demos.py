@@ -12,6 +12,7 @@ from .errors import UserError, first_line, require
 from .evaluation import Policy
 from .loading import TrainedAgent
 from .randomness import seeds
+from .registry import Env
 from .spaces import Spaces
 
 
@@ -21,7 +22,9 @@ def demonstrations(dataset_id: str, spaces: Spaces, gamma: float) -> Transitions
     try:
         dataset = minari.load_dataset(dataset_id)
     except FileNotFoundError as error:
-        raise UserError(f"there is no local Minari dataset {dataset_id}. Make one with `aclab record`, or `minari download` it.") from error
+        raise UserError(
+            f"there is no local Minari dataset {dataset_id}. Make one with `aclab record`, or `minari download` it."
+        ) from error
     except (ValueError, TypeError, KeyError, OSError, ImportError) as error:
         raise UserError(f"cannot read the Minari dataset {dataset_id}: {first_line(error)}") from error
     try:
@@ -83,11 +86,31 @@ def record(agent: TrainedAgent, policy: Policy, dataset_id: str, episodes: int, 
         actions, rewards, terminations, truncations = map(list, zip(*steps, strict=True))
         space, raw = spaces.observation, [gym.spaces.unflatten(spaces.observation, flat) for flat in observations]
         stacked = gym.vector.utils.concatenate(space, raw, gym.vector.utils.create_empty_array(space, len(raw)))
-        columns = {"actions": np.array(actions), "rewards": rewards, "terminations": terminations, "truncations": truncations}
+        columns = {
+            "actions": np.array(actions),
+            "rewards": rewards,
+            "terminations": terminations,
+            "truncations": truncations,
+        }
         buffers.append(minari.data_collector.EpisodeBuffer(seed=episode_seed, observations=stacked, **columns))
+    source = (
+        {"env": env}
+        if _has_json_spec(env)
+        else {"observation_space": spaces.observation, "action_space": spaces.action}
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # Minari asks for an author, an address and a link
         about = f"{agent.args.algorithm} on {agent.args.env_id}, recorded by aclab"
-        minari.create_dataset_from_buffers(dataset_id, buffers, env=env, algorithm_name=agent.args.algorithm, description=about)
+        minari.create_dataset_from_buffers(
+            dataset_id, buffers, algorithm_name=agent.args.algorithm, description=about, **source
+        )
     env.close()
     return [sum(buffer.rewards) for buffer in buffers]
+
+
+def _has_json_spec(env: Env) -> bool:
+    """Minari stores the environment's spec, which fails for one that was registered with a class and not a string."""
+    try:
+        return bool(env.spec and env.spec.to_json())
+    except (ValueError, TypeError):
+        return False

@@ -37,7 +37,9 @@ class Transitions(NamedTuple):
 class Envs:
     """`obs` holds each environment's current observation. An episode that ends is reset within the same step."""
 
-    def __init__(self, make: Callable[[], Env], spaces: Spaces, seeds: Sequence[int], gamma: float, workers: bool) -> None:
+    def __init__(
+        self, make: Callable[[], Env], spaces: Spaces, seeds: Sequence[int], gamma: float, workers: bool
+    ) -> None:
         self.spaces, self.gamma, self.count = spaces, gamma, len(seeds)
         lanes = [partial(_Lane, make, spaces, index, seed) for index, seed in enumerate(seeds)]
         self._lanes = _Workers(lanes) if workers else _Local(lanes)
@@ -126,7 +128,9 @@ class _Lane(gym.Wrapper[Any, Any, Any, Any]):
         self._origin = self.np_random.bit_generator.state if self._started else None
         obs = self._spaces.flatten(self.env.reset(seed=None if self._started else self._seed)[0])
         if obs.size != self._spaces.obs_size:
-            raise UserError(f"the environment's observation has {obs.size} values, but its space is {self._spaces.observation}.")
+            raise UserError(
+                f"the environment's observation has {obs.size} values, but its space is {self._spaces.observation}."
+            )
         self._started = True
         return obs, {}
 

@@ -16,7 +16,6 @@ Policy = Callable[[Array], Array]
 
 @dataclass
 class Episode:
-    seed: int
     obs: list[Array]  # one more than there are rewards
     actions: list[Array] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
@@ -25,15 +24,16 @@ class Episode:
 
 
 class Evaluator:
-    """Episode i always starts from the same seed, and every episode that starts is played out and counted."""
+    """Episode i always starts from the same seed, and each environment plays a fixed share of the episodes."""
 
     def __init__(self, envs: list[Env], spaces: Spaces, seed: int, max_steps: int) -> None:
         self.envs, self.spaces, self.seed = envs, spaces, seed
         self.max_steps = max(max_steps, (envs[0].spec and envs[0].spec.max_episode_steps) or 0)
 
     def play(self, policy: Policy, count: int) -> Iterator[Episode]:
-        waiting = iter(seeds(self.seed, "evaluation", count))
-        live = [(env, self._begin(env, seed)) for env, seed in zip(self.envs, waiting, strict=False)]
+        starts = seeds(self.seed, "evaluation", count)
+        shares = {id(env): iter(starts[index :: len(self.envs)]) for index, env in enumerate(self.envs[:count])}
+        live = [(env, self._begin(env, next(shares[id(env)]))) for env in self.envs[:count]]
         while live:
             actions = policy(np.array([episode.obs[-1] for _, episode in live]))
             playing, live = live, []
@@ -49,21 +49,27 @@ class Evaluator:
                 for name, values in (("observation", episode.obs), ("reward", episode.rewards)):
                     if not np.isfinite(values).all():
                         step = np.argwhere(~np.isfinite(values))[0, 0] + (name == "reward")
-                        raise NotFinite(f"the environment gave a NaN or infinite {name} at step {step} of an evaluation episode.")
+                        raise NotFinite(
+                            f"the environment gave a NaN or infinite {name} at step {step} of an evaluation episode."
+                        )
                 yield episode
-                if (seed := next(waiting, None)) is not None:
+                if (seed := next(shares[id(env)], None)) is not None:
                     live.append((env, self._begin(env, seed)))
 
     def score(self, policy: Policy, count: int) -> dict[str, float]:
         returns, lengths, cut = np.array([(sum(e.rewards), len(e.rewards), e.cut) for e in self.play(policy, count)]).T
         scores = {"eval/return": returns.mean(), "eval/return_std": returns.std(), "eval/length": lengths.mean()}
-        return {name: float(value) for name, value in scores.items()} | ({"eval/cut": int(cut.sum())} if cut.any() else {})
+        return {name: float(value) for name, value in scores.items()} | (
+            {"eval/cut": int(cut.sum())} if cut.any() else {}
+        )
 
-    def check_critic(self, policy: Policy, forecast: Callable[[Array], Any], gamma: float, count: int) -> dict[str, float]:
+    def check_critic(
+        self, policy: Policy, forecast: Callable[[Array], Any], gamma: float, count: int
+    ) -> dict[str, float]:
         """The critic's forecasts beside the discounted returns that followed, under the policy that it evaluates.
 
         `forecast` gives each state's value and the bonus that the objective adds to its reward. Past a time limit only
-        the critic can say what follows, so the second half of such an episode, where that guess weighs most, is left out.
+        the critic can say what follows, so such an episode's second half, where that guess weighs most, is left out.
         """
         pairs = []
         for episode in self.play(policy, count):
@@ -97,4 +103,4 @@ class Evaluator:
             env.close()
 
     def _begin(self, env: Env, seed: int) -> Episode:
-        return Episode(seed, [self.spaces.flatten(env.reset(seed=seed)[0])])
+        return Episode([self.spaces.flatten(env.reset(seed=seed)[0])])

@@ -41,7 +41,9 @@ class Flags:
     algorithm: ClassVar[str]  # chooses the presets, so a renamed copy of a script keeps its original's
     bounded_actions: ClassVar[bool] = False  # whether the algorithm takes bounded Box actions only
     cpu_only: ClassVar[bool] = False  # whether it learns in forked workers, which neither compile nor use a GPU
-    needs: ClassVar[dict[str, dict[str, Any]]] = {}  # flag → settings, one of which gives it an effect; ... is any value
+    needs: ClassVar[
+        dict[str, dict[str, Any]]
+    ] = {}  # flag → settings, one of which gives it an effect; ... is any value
 
     env_id: str = "CartPole-v1"  # a Gymnasium id, or module:EnvId to import the module that registers it
     env_kwargs: dict[str, Any] = field(default_factory=dict)  # arguments of gym.make, as in "{'g': 9.8}"
@@ -51,7 +53,9 @@ class Flags:
     preset: str = "auto"  # tuned flags: auto takes this environment's if there are any, none takes no preset
     device: str = "auto"  # cpu, cuda or cuda:N; auto is CUDA when available
     threads: Annotated[int, Range(1, 1024)] | None = None  # CPU threads; None is 1, or up to 4 for wide networks
-    compile: Literal["auto", "on", "off"] = "auto"  # compile the update; auto does if the run is long enough to repay it
+    compile: Literal["auto", "on", "off"] = (
+        "auto"  # compile the update; auto does if the run is long enough to repay it
+    )
     run_dir: str | None = None  # the run's folder; None is a new one under runs/
     resume: str | None = None  # continue the run in this folder; a larger --total-timesteps extends it
     checkpoint_seconds: Weight | None = None  # time between checkpoints; None is 60 s, or more if saving is slow
@@ -68,7 +72,9 @@ class Flags:
     def check(self) -> None:
         """Refuse flags that contradict each other."""
         if (starts := getattr(self, "learning_starts", 0)) >= self.total_timesteps:
-            raise UserError(f"nothing would be learned: --total-timesteps must be above --learning-starts, which is {starts:,}.")
+            raise UserError(
+                f"nothing would be learned: --total-timesteps must be above --learning-starts, which is {starts:,}."
+            )
         if self.cpu_only and self.device not in ("auto", "cpu"):
             raise UserError(f"{self.algorithm} runs on the CPU only, not on --device {self.device}.")
         if self.cpu_only and self.compile == "on":
@@ -108,7 +114,9 @@ def check_effect(args: Flags, given: Iterable[str]) -> None:
         if getattr(args, name) is None:
             continue
         needs = args.needs.get(name)
-        if needs and not any(getattr(args, flag) if v is ... else getattr(args, flag) == v for flag, v in needs.items()):
+        if needs and not any(
+            getattr(args, flag) if v is ... else getattr(args, flag) == v for flag, v in needs.items()
+        ):
             settings = " or ".join(f"{spell(flag)} is {'given' if v is ... else v}" for flag, v in needs.items())
             raise UserError(f"{spell(name)} has no effect unless {settings}.")
         if name in ("wandb_project", "wandb_entity", "wandb_group") and args.wandb_mode == "disabled":

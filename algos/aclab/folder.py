@@ -65,7 +65,9 @@ class RunFolder:
     def check_unused(self) -> None:
         """Hidden files do not count: a run that was killed before it wrote its config.json left only those."""
         if self.path.is_file() or any(self.path.glob("[!.]*")):
-            raise UserError(f"{self.path} is not an empty folder. Choose another --run-dir, or continue a run with --resume.")
+            raise UserError(
+                f"{self.path} is not an empty folder. Choose another --run-dir, or continue a run with --resume."
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -71,7 +71,11 @@ class Compiled:
         torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
         self._cuda = device.type == "cuda"
         options: dict[str, Any] = {"fallback_random": True, "size_asserts": False, "guard_filter_fn": _worth_checking}
-        options |= {"triton.cudagraphs": True} if self._cuda else {"cpp_wrapper": True, "cpp.use_decompose_tanh": True, "pattern_matcher": False}
+        options |= (
+            {"triton.cudagraphs": True}
+            if self._cuda
+            else {"cpp_wrapper": True, "cpp.use_decompose_tanh": True, "pattern_matcher": False}
+        )
         self._eager, self._usual_shape = update, usual_shape
         self._graph = torch.compile(update, fullgraph=True, dynamic=False, options=options)
         self.failed = False
@@ -84,7 +88,9 @@ class Compiled:
                 return self._graph(*args)
             torch.compiler.cudagraph_mark_step_begin()
             metrics = self._graph(*args)
-            return dict(zip(metrics, torch.stack(list(metrics.values())), strict=True))  # the next replay overwrites them
+            return dict(
+                zip(metrics, torch.stack(list(metrics.values())), strict=True)
+            )  # the next replay overwrites them
         except torch._dynamo.exc.TorchDynamoException as error:
             say(f"The update could not be compiled ({first_line(error)}), so it runs eagerly, which is slower.")
             self.failed = True
@@ -98,7 +104,9 @@ def _worth_checking(guards: Sequence[Any]) -> list[bool]:
     """
     unchanging = {"EMPTY_NN_MODULE_HOOKS_DICT", "NOT_PRESENT_IN_GENERIC_DICT", "AUTOGRAD_SAVED_TENSORS_HOOKS"}
     imports = {"MODULE_MATCH", "BUILTIN_MATCH", "CLASS_MATCH", "DUPLICATE_INPUT"}
-    return [guard.guard_type not in unchanging and not (guard.is_global and guard.guard_type in imports) for guard in guards]
+    return [
+        guard.guard_type not in unchanging and not (guard.is_global and guard.guard_type in imports) for guard in guards
+    ]
 
 
 def pin_addresses(tensors: list[Tensor]) -> None:

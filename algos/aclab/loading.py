@@ -65,7 +65,7 @@ class TrainedAgent:
 
 
 def load(run_dir: str | Path, script: str | Path | None = None) -> TrainedAgent:
-    """Open a run. `script` names the file that trained it, if that was an edited copy: nothing in the folder is executed."""
+    """Open a run. `script` names the file that trained it, if that was an edited copy. No stored code is executed."""
     folder = RunFolder(run_dir)
     config = folder.config()
     if script is None and (config["edited"] or config["algorithm"] not in ALGORITHMS):
@@ -78,7 +78,9 @@ def load(run_dir: str | Path, script: str | Path | None = None) -> TrainedAgent:
     args, spaces = stored_args(source.Args, folder), Spaces.rebuild(state["spaces"])
     with torch.random.fork_rng(devices=[]):  # initialising the networks draws numbers
         module = source.Agent(spaces, args).requires_grad_(False)
-    mismatch = f"{path} does not rebuild the agent of {folder.path}. Name the script that trained it with --script FILE."
+    mismatch = (
+        f"{path} does not rebuild the agent of {folder.path}. Name the script that trained it with --script FILE."
+    )
     try:
         module.load_state_dict(state["agent"])
     except RuntimeError as error:

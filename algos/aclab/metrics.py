@@ -70,7 +70,11 @@ class Averages:
             return {}
         # Weighted by length, this is the area under the learning curve; unweighted, short episodes would swamp it.
         mean = self.area / self.area_steps
-        return {"charts/episodes": self.episodes, "charts/recent_return": fmean(self.recent), "charts/mean_return": mean}
+        return {
+            "charts/episodes": self.episodes,
+            "charts/recent_return": fmean(self.recent),
+            "charts/mean_return": mean,
+        }
 
     def state_dict(self) -> dict[str, Any]:
         self.settle()

@@ -28,7 +28,9 @@ def eval_env_count(args: Flags, episodes: int) -> int:
 
 
 class Monitor:
-    def __init__(self, args: Flags, envs: Envs, spare: list[Env], make: Callable[..., Env], randomness: Randomness) -> None:
+    def __init__(
+        self, args: Flags, envs: Envs, spare: list[Env], make: Callable[..., Env], randomness: Randomness
+    ) -> None:
         self._args, self._envs, self._randomness = args, envs, randomness
         self.averages = Averages()
         with randomness.aside(0, "fixed states"):
@@ -48,9 +50,15 @@ class Monitor:
     def open(self, folder: RunFolder, config: dict[str, Any], began: float) -> None:
         args, step = self._args, self._envs.steps
         self._folder, self._began = folder, began - self._seconds
-        how = f"{config['device']}, {args.threads} thread{'s' * (args.threads != 1)}, {'compiled' if config['compiled'] else 'eager'}"
+        threads, mode = (
+            f"{args.threads} thread{'s' * (args.threads != 1)}",
+            "compiled" if config["compiled"] else "eager",
+        )
         resumed = f", resumed at {step:,}" if step else ""
-        say(f"{config['script']} on {args.env_id}: seed {args.seed}, preset {args.preset}, {args.total_timesteps:,} steps{resumed}; {how}")
+        say(
+            f"{config['script']} on {args.env_id}: seed {args.seed}, preset {args.preset}, "
+            f"{args.total_timesteps:,} steps{resumed}; {config['device']}, {threads}, {mode}"
+        )
         say(f"Run folder: {folder.path}")
         self._tracker = Tracker(args, folder, config)
         self._progress = Progress(args.total_timesteps, step, "steps")
@@ -72,17 +80,24 @@ class Monitor:
 
     def conclude(self) -> None:
         last = self._last
-        summary = {name: value for name, value in last.items() if name.startswith(("eval/", "critic/", "global", "wall"))}
+        summary = {
+            name: value for name, value in last.items() if name.startswith(("eval/", "critic/", "global", "wall"))
+        }
         summary |= self.averages.returns() | {"sps": last["global_step"] / last["wall_seconds"]}
         self._folder.write("summary.json", summary)
         location = self._tracker.location if self._tracker else ""
         self.close(failed=False)
         if not self.averages.trained:
             raise UserError("the run ended before its first update. Raise --total-timesteps.")
-        print(f"Finished {last['global_step']:,} steps in {last['wall_seconds']:.1f} s ({summary['sps']:,.0f} steps/s).")
-        print(f"eval/return: {last['eval/return']:,.1f} ± {last['eval/return_std']:,.1f} over {self._args.eval_episodes} episodes")
+        print(
+            f"Finished {last['global_step']:,} steps in {last['wall_seconds']:.1f} s ({summary['sps']:,.0f} steps/s)."
+        )
+        print(
+            f"eval/return: {last['eval/return']:,.1f} ± {last['eval/return_std']:,.1f} "
+            f"over {self._args.eval_episodes} episodes"
+        )
         if "eval/cut" in last:
-            print(f"{last['eval/cut']} of them had not ended after --eval-max-steps {self._evaluator.max_steps:,}, and were cut there.")
+            print(f"{last['eval/cut']} of them were cut unfinished, at --eval-max-steps {self._evaluator.max_steps:,}.")
         print(f"Results: {self._folder.path}" + (f"\nW&B: {location}" if location else ""), flush=True)
 
     def close(self, failed: bool = True) -> None:
@@ -98,7 +113,13 @@ class Monitor:
         self.averages.add_episodes(self._envs.finished)
         answers = {name: self._agent[name](self._states) for name in ("act", "value")}
         seconds = time.monotonic() - self._began
-        return {"averages": self.averages.state_dict(), "last": self._last, "seconds": seconds, "states": self._states, **answers}
+        return {
+            "averages": self.averages.state_dict(),
+            "last": self._last,
+            "seconds": seconds,
+            "states": self._states,
+            **answers,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.averages.load_state_dict(state["averages"])
@@ -112,8 +133,15 @@ class Monitor:
         self._due = min(self._after(self._args.log_every), self._after(self._args.eval_every))
 
     def _write_row(self, step: int, now: float, evaluate: bool) -> None:
-        row = {"global_step": step, **self.averages.row(), "charts/SPS": (step - self._timed[0]) / (now - self._timed[1])}
-        row |= {f"values/state_{index}": value for index, value in enumerate(self._agent["value"](self._states[::8]).tolist())}
+        row = {
+            "global_step": step,
+            **self.averages.row(),
+            "charts/SPS": (step - self._timed[0]) / (now - self._timed[1]),
+        }
+        row |= {
+            f"values/state_{index}": value
+            for index, value in enumerate(self._agent["value"](self._states[::8]).tolist())
+        }
         if not np.isfinite(list(row.values())).all():
             raise NotFinite(f"the critic's values became NaN or infinite by step {step:,}. Try a lower learning rate.")
         video = self._folder.path / "videos" / f"step-{step}.mp4" if evaluate and self._camera else None

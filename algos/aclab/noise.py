@@ -9,7 +9,7 @@ from .spaces import Array
 
 
 class Noise:
-    """ε ← ρε + √(1 - ρ²) ξ, for each environment and action: standard normal at every step, whatever the correlation ρ."""
+    """ε ← ρε + √(1 - ρ²) ξ, for each environment and action: always standard normal, whatever the correlation ρ."""
 
     def __init__(self, shape: tuple[int, int], correlation: float, rng: np.random.Generator) -> None:
         self._correlation, self._rng = correlation, rng

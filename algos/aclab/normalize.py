@@ -1,4 +1,8 @@
-"""Running statistics of observations and returns. They are modules, so they are saved and exported with the agent."""
+"""Running statistics of observations and returns. They are modules, so they are saved and exported with the agent.
+
+A float64 statistic has the shape [1] and never []: torch 2.13's compiler takes the latter for a Python number, and
+silently drops updates to it.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +23,7 @@ class Normalizer(nn.Module):
     def __init__(self, spaces: Spaces, enabled: bool) -> None:
         super().__init__()
         self._enabled = enabled and bool(spaces.measured.any())
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("count", torch.zeros(1, dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(spaces.obs_size, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(spaces.obs_size, dtype=torch.float64))
         self.register_buffer("measured", torch.from_numpy(spaces.measured.copy()), persistent=False)
@@ -55,8 +59,8 @@ class ReturnScale(nn.Module):
     def __init__(self, enabled: bool) -> None:
         super().__init__()
         self._enabled = enabled
-        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        self.register_buffer("square", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("count", torch.zeros(1, dtype=torch.float64))
+        self.register_buffer("square", torch.zeros(1, dtype=torch.float64))
         self.register_buffer("unit", torch.ones(()))
 
     def update(self, discounted: Tensor | Array) -> None:
@@ -64,4 +68,4 @@ class ReturnScale(nn.Module):
             return
         returns = torch.as_tensor(discounted, dtype=torch.float64, device=self.unit.device)
         self.square.lerp_(returns.square().mean(), returns.numel() / self.count.add_(returns.numel()))
-        self.unit.copy_(self.square.sqrt().where(self.square > 0, 1.0))
+        self.unit.copy_(self.square.sqrt().where(self.square > 0, 1.0)[0])

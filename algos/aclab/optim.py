@@ -16,7 +16,9 @@ class Adam:
     whose constructor spends a second importing the compiler.
     """
 
-    def __init__(self, parameters: Iterable[nn.Parameter], rate: float, max_grad_norm: float | None = None, eps: float = 1e-8) -> None:
+    def __init__(
+        self, parameters: Iterable[nn.Parameter], rate: float, max_grad_norm: float | None = None, eps: float = 1e-8
+    ) -> None:
         self.parameters: list[Tensor] = list(parameters)
         self._sizes = [parameter.numel() for parameter in self.parameters]
         self._initial_rate, self._eps, device = rate, eps, self.parameters[0].device

@@ -115,7 +115,9 @@ def stored_args(kind: type[A], folder: RunFolder) -> A:
     if config["algorithm"] != kind.algorithm:
         raise UserError(f"{folder.path} is a run of {config['script']}, not of {kind.algorithm}.")
     if unknown := config["args"].keys() - {item.name for item in fields(kind)}:
-        raise UserError(f"{folder.path} has flags that this script lacks ({', '.join(unknown)}): use {config['script']}.")
+        raise UserError(
+            f"{folder.path} has flags that this script lacks ({', '.join(unknown)}): use {config['script']}."
+        )
     return kind(**{**config["args"], "env_kwargs": ast.literal_eval(config["env_kwargs_literal"])})
 
 
@@ -127,5 +129,7 @@ def _preset(args: Flags) -> tuple[str, dict[str, Any]]:
     if name.lower() == "none":
         return "none", {}
     if name not in offered:
-        raise UserError(f"{args.algorithm} has no preset {name!r}. Choose from: {', '.join(['auto', 'none', *offered])}.")
+        raise UserError(
+            f"{args.algorithm} has no preset {name!r}. Choose from: {', '.join(['auto', 'none', *offered])}."
+        )
     return name, offered[name][args.algorithm]

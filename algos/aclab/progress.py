@@ -23,7 +23,10 @@ class Progress:
         elif now - self._printed >= 10 and done > self._first:
             self._printed, rate = now, (done - self._first) / (now - self._started)
             left = tqdm.format_interval(max(0, self._total - done) / rate)
-            say(f"{done:,}/{self._total:,} {self._unit}, {note}, {rate:,.{0 if rate > 10 else 2}f} {self._unit}/s, {left} left")
+            say(
+                f"{done:,}/{self._total:,} {self._unit}, {note}, "
+                f"{rate:,.{0 if rate > 10 else 2}f} {self._unit}/s, {left} left"
+            )
 
     def say(self, message: str) -> None:
         tqdm.write(message, file=sys.stderr)

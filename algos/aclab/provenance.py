@@ -40,12 +40,18 @@ class Provenance:
         """Refuse unless `args` and this script describe the run in `folder`."""
         stored, before = folder.config(), asdict(stored_args(type(args), folder))
         if stored["edited"] and not self.config["edited"] and stored["script_sha256"] != self.config["script_sha256"]:
-            raise UserError(f"{folder.path} was trained by an edited script, {stored['script']}. Resume it with that script.")
+            raise UserError(
+                f"{folder.path} was trained by an edited script, {stored['script']}. Resume it with that script."
+            )
         for name, value in asdict(args).items():
             if name not in OPERATIONAL and name != "total_timesteps" and value != before[name]:
-                raise UserError(f"{spell(name)} is {before[name]} in {folder.path}, and cannot become {value} within one run.")
+                raise UserError(
+                    f"{spell(name)} is {before[name]} in {folder.path}, and cannot become {value} within one run."
+                )
         if args.total_timesteps < before["total_timesteps"]:
-            raise UserError(f"--total-timesteps of a run can only grow, and is {before['total_timesteps']:,} in {folder.path}.")
+            raise UserError(
+                f"--total-timesteps of a run can only grow, and is {before['total_timesteps']:,} in {folder.path}."
+            )
 
     def continue_from(self, folder: RunFolder, args: Flags) -> None:
         self.check_continues(folder, args)
@@ -57,6 +63,8 @@ class Provenance:
             "edited": stored["edited"] or self.config["edited"],
             "args": {**self.config["args"], "run_dir": stored["args"]["run_dir"], "resume": None},
         }
+        if args.total_timesteps > (before := stored["args"]["total_timesteps"]):
+            self.config["extended_from"] = [*stored.get("extended_from", []), before]
 
     def write(self, folder: RunFolder) -> None:
         folder.write("config.json", self.config)

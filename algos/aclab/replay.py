@@ -26,10 +26,15 @@ class Batch(NamedTuple):
 class Replay:
     """A ring of raw transitions. Each links to its successor, or to itself if it has none."""
 
-    def __init__(self, spaces: Spaces, capacity: int, num_envs: int, rng: np.random.Generator, device: torch.device) -> None:
+    def __init__(
+        self, spaces: Spaces, capacity: int, num_envs: int, rng: np.random.Generator, device: torch.device
+    ) -> None:
         size, free = capacity * (8 * spaces.obs_size + 4 * spaces.action_size + 13), psutil.virtual_memory().available
         if size > free:
-            raise UserError(f"a replay buffer of {capacity:,} needs {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. Lower --buffer-size.")
+            raise UserError(
+                f"a replay buffer of {capacity:,} needs {size / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. "
+                "Lower --buffer-size."
+            )
         if capacity < 2 * num_envs:
             raise UserError(f"--buffer-size must be at least twice --num-envs, not {capacity}.")
         self.capacity, self.added, self._rng, self._device = capacity, 0, rng, device
@@ -55,7 +60,9 @@ class Replay:
     def add_episodes(self, steps: Transitions) -> None:
         """Whole episodes, one after another, as arrays of [time, 1, ...]."""
         if len(steps.reward) > self.capacity:
-            raise UserError(f"the {len(steps.reward):,} demonstrated steps do not fit in --buffer-size {self.capacity:,}.")
+            raise UserError(
+                f"the {len(steps.reward):,} demonstrated steps do not fit in --buffer-size {self.capacity:,}."
+            )
         flat = Transitions(*(part[:, 0] for part in steps))
         rows = self._write(flat)
         self._successor[rows[:-1]] = np.where(flat.done[:-1], rows[:-1], rows[1:])
@@ -70,7 +77,14 @@ class Replay:
             rows[k] = self._successor[rows[k - 1]]
             valid[k] = rows[k] != rows[k - 1]
         obs, action, reward, next_obs, terminated = self.columns.values()
-        parts = obs.take(first, 0), action.take(first, 0), reward[rows], next_obs.take(rows, 0), valid, terminated[rows[-1]]
+        parts = (
+            obs.take(first, 0),
+            action.take(first, 0),
+            reward[rows],
+            next_obs.take(rows, 0),
+            valid,
+            terminated[rows[-1]],
+        )
         return Batch(*(torch.from_numpy(part).to(self._device) for part in parts))
 
     def cut(self, envs: list[int]) -> None:

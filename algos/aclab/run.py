@@ -51,11 +51,15 @@ class Run(Generic[A]):
         self._provenance = Provenance(args)
         self._provenance.config |= {"device": str(self.device), "compiled": False}
         given = args.resume or args.run_dir
-        self.folder = RunFolder(given) if given else RunFolder.named(args.env_id, self._provenance.script.stem, args.seed)
+        self.folder = (
+            RunFolder(given) if given else RunFolder.named(args.env_id, self._provenance.script.stem, args.seed)
+        )
         self.randomness = Randomness(args.seed, self.device)
         self.rng = self.randomness.rng
         # The flags again, with each float as a tensor: a compiled update that reads these serves a whole sweep.
-        tensors = {name: torch.tensor(v, device=self.device) for name, v in asdict(args).items() if isinstance(v, float)}
+        tensors = {
+            name: torch.tensor(v, device=self.device) for name, v in asdict(args).items() if isinstance(v, float)
+        }
         self.hyper: A = replace(args, **tensors)
         self._on_cpu = self.device.type == "cpu"
         self._parts: dict[str, Any] = {}
@@ -123,8 +127,12 @@ class Run(Generic[A]):
         """The queue of an on-policy learner's steps. The run lasts until it is empty."""
         rows = min(num_steps * self.envs.count, self.args.total_timesteps)
         if rows * self.spaces.obs_size * 16 > psutil.virtual_memory().available:
-            raise UserError(f"a rollout of {rows:,} transitions does not fit in memory. Lower --num-steps or --num-envs.")
-        self._rollout = self._parts["rollout"] = Rollout(self.envs, self.args.total_timesteps, self.device, num_steps, lookahead)
+            raise UserError(
+                f"a rollout of {rows:,} transitions does not fit in memory. Lower --num-steps or --num-envs."
+            )
+        self._rollout = self._parts["rollout"] = Rollout(
+            self.envs, self.args.total_timesteps, self.device, num_steps, lookahead
+        )
         return self._rollout
 
     def replay(self, capacity: int) -> Replay:
@@ -162,7 +170,9 @@ class Run(Generic[A]):
             self._provenance.config["compiled"] = True
             if self.device.type == "cuda":
                 optimizers = [part for part in self._parts.values() if isinstance(part, Adam)]
-                hardware.pin_addresses([tensor for optimizer in optimizers for tensor in optimizer.state_dict().values()])
+                hardware.pin_addresses(
+                    [tensor for optimizer in optimizers for tensor in optimizer.state_dict().values()]
+                )
             result = hardware.Compiled(result, self.device, self._usual_shape)
         bfloat16 = getattr(self.args, "precision", "fp32") == "bf16"
         products.tune((part for part in self._parts.values() if isinstance(part, nn.Module)), bfloat16)
@@ -218,10 +228,14 @@ class Run(Generic[A]):
             for name, part in self._parts.items():
                 part.load_state_dict(saved[name])
         except (KeyError, RuntimeError, ValueError) as error:
-            raise UserError(f"{self.folder.checkpoint} does not fit this script: {' '.join(str(error).split())}") from error
+            raise UserError(
+                f"{self.folder.checkpoint} does not fit this script: {' '.join(str(error).split())}"
+            ) from error
         self.folder.rewind(saved)
         if self.envs.restarted and self.step < self.args.total_timesteps:
-            say(f"{self.args.env_id} did not replay to its saved state, so {len(self.envs.restarted)} episodes start afresh.")
+            say(
+                f"{self.args.env_id} did not replay to its saved state, so {len(self.envs.restarted)} episodes start afresh."
+            )
         for part in self._parts.values():
             if hasattr(part, "cut"):
                 part.cut(self.envs.restarted)

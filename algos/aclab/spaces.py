@@ -44,9 +44,13 @@ class Spaces:
             self.choices, self.start = np.ravel(counts).astype(np.int64), np.ravel(getattr(action, "start", 0))
             self.action_size = int(self.choices.size * self.choices.max())
         else:
-            raise UserError(f"the action space {action} is not supported: use Box, Discrete, MultiDiscrete or MultiBinary.")
+            raise UserError(
+                f"the action space {action} is not supported: use Box, Discrete, MultiDiscrete or MultiBinary."
+            )
         if not 0 < self.obs_size <= MAX_SIZE or not 0 < self.action_size <= MAX_SIZE:
-            raise UserError(f"{self} need {self.obs_size:,} inputs and {self.action_size:,} outputs; each must be 1 to {MAX_SIZE:,}.")
+            raise UserError(
+                f"{self} need {self.obs_size:,} inputs and {self.action_size:,} outputs; each must be 1 to {MAX_SIZE:,}."
+            )
         self.measured = np.concatenate([np.full(gym.spaces.flatdim(part), isinstance(part, Box)) for part in parts])
         self._box = isinstance(observation, Box)
         self._offset = not self.continuous and self.start.any()
@@ -80,7 +84,9 @@ class Spaces:
 
         def layout(spaces: Spaces) -> list[Any]:
             parts = leaves(spaces.observation)
-            return sorted((name, part.shape if isinstance(part, Box) else _describe(part)) for name, part in parts.items())
+            return sorted(
+                (name, part.shape if isinstance(part, Box) else _describe(part)) for name, part in parts.items()
+            )
 
         return layout(self) == layout(other) and self.action == other.action
 
@@ -131,7 +137,9 @@ def _check_observation(space: gym.Space[Any]) -> None:
     if isinstance(space, Box):
         pixels = space.dtype == np.uint8 and space.low.ndim >= 2 and space.high.max() == 255
         if pixels or (space.low.ndim >= 3 and space.low.size > 4096):
-            raise UserError(f"the observation space {space} is an image, which is not supported: observe features instead.")
+            raise UserError(
+                f"the observation space {space} is an image, which is not supported: observe features instead."
+            )
 
 
 def _describe(space: Any) -> list[Any]:
@@ -143,7 +151,11 @@ def _describe(space: Any) -> list[Any]:
         return ["Box", space.low.tolist(), space.high.tolist(), space.dtype.name]
     if isinstance(space, MultiBinary):
         return ["MultiBinary", list(space.shape)]
-    return ["Discrete" if isinstance(space, Discrete) else "MultiDiscrete", _counts(space).tolist(), space.start.tolist()]
+    return [
+        "Discrete" if isinstance(space, Discrete) else "MultiDiscrete",
+        _counts(space).tolist(),
+        space.start.tolist(),
+    ]
 
 
 def _rebuild(description: list[Any]) -> gym.Space[Any]:

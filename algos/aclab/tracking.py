@@ -39,7 +39,9 @@ class Tracker:
     def _start(self, args: Flags, folder: RunFolder, config: dict[str, Any], mode: Any) -> None:
         import wandb
 
-        settings = wandb.Settings(silent=True, console="off", init_timeout=20, finish_timeout=60, x_save_requirements=False)
+        settings = wandb.Settings(
+            silent=True, console="off", init_timeout=20, finish_timeout=60, x_save_requirements=False
+        )
         run = wandb.init(
             project=args.wandb_project or wandb.setup().settings.project or "aclab",
             entity=args.wandb_entity,
@@ -56,7 +58,11 @@ class Tracker:
         )
         self._run = run
         run.define_metric("*", step_metric="global_step")
-        self.location = str(run.url) if mode == "online" else f"offline; upload with: wandb sync {shlex.quote(os.path.relpath(Path(run.dir).parent))}"
+        self.location = (
+            str(run.url)
+            if mode == "online"
+            else f"offline; upload with: wandb sync {shlex.quote(os.path.relpath(Path(run.dir).parent))}"
+        )
         # A resumed run sends the rows that W&B lacks. Offline that is all of them, so the newest folder is whole.
         first = run.step if args.resume else 0
         for row in folder.rows():

@@ -28,7 +28,9 @@ class Camera:
             self._env.env.reset(seed=0)
             self._height, self._width, _ = np.shape(self._env.env.render())  # type: ignore[arg-type]
         except (gym.error.DependencyNotInstalled, ImportError) as error:
-            raise UserError(f"the environment's renderer is missing ({first_line(error)}). {install_hint('video')}") from error
+            raise UserError(
+                f"the environment's renderer is missing ({first_line(error)}). {install_hint('video')}"
+            ) from error
         except Exception as error:  # each graphics library has errors of its own
             hint = "Without a display, MuJoCo needs MUJOCO_GL=egl or MUJOCO_GL=osmesa."
             raise UserError(f"the environment cannot render rgb_array frames ({first_line(error)}). {hint}") from error

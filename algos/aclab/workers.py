@@ -29,7 +29,9 @@ class Worker:
         args, name = run.args, f"worker {index} from step {run.step}"
         run.randomness.seed(args.seed, name)
         make = partial(make_env, args.env_id, args.env_kwargs)
-        self.envs = Envs(make, run.spaces, seeds(args.seed, f"environments of {name}", run.envs.count), args.gamma, False)
+        self.envs = Envs(
+            make, run.spaces, seeds(args.seed, f"environments of {name}", run.envs.count), args.gamma, False
+        )
         self.lock = lock  # one for all workers
         self._rng, self._budget, self._pipe, self._parent = run.rng, budget, pipe, os.getppid()
         self._first, self._total = run.step, args.total_timesteps
@@ -70,7 +72,9 @@ class Workers:
 
     def __init__(self, run: Run[Any], work: Callable[[Worker], None], count: int) -> None:
         if "fork" not in multiprocessing.get_all_start_methods():
-            raise UserError("worker processes need fork, which this system lacks. a2c is the same algorithm in one process.")
+            raise UserError(
+                "worker processes need fork, which this system lacks. a2c is the same algorithm in one process."
+            )
         self._run, self._work, self._count = run, work, count
         self._processes: dict[Any, Any] = {}  # by the pipe that each reports on
         self._started = False

@@ -28,7 +28,9 @@ class _Policy(nn.Module):
         spaces = self.spaces
         action: Tensor = self.agent.act(torch.cat(list(map(_encode, leaves(spaces.observation).values(), parts)), 1))
         if spaces.continuous:
-            center, radius, low, high = (torch.tensor(v.astype("f")) for v in (spaces.center, spaces.radius, spaces.low, spaces.high))
+            center, radius, low, high = (
+                torch.tensor(v.astype("f")) for v in (spaces.center, spaces.radius, spaces.low, spaces.high)
+            )
             action = torch.minimum(torch.maximum(center + radius * action, low), high)
             action = action.round() if spaces.whole else action
         else:
@@ -41,7 +43,10 @@ def _encode(space: Any, part: Tensor) -> Tensor:
     if isinstance(space, Box | MultiBinary):
         return part.float()
     counts, starts = np.ravel(space.nvec if space.shape else space.n).tolist(), np.ravel(space.start).tolist()
-    hot = [part[:, i, None] == torch.arange(start, start + n) for i, (n, start) in enumerate(zip(counts, starts, strict=True))]
+    hot = [
+        part[:, i, None] == torch.arange(start, start + n)
+        for i, (n, start) in enumerate(zip(counts, starts, strict=True))
+    ]
     return torch.cat(hot, 1).float()
 
 
@@ -57,7 +62,12 @@ def export(agent: TrainedAgent, path: Path) -> list[str]:
         warnings.simplefilter("ignore")  # the exporter's own deprecations
         try:
             program: Any = torch.onnx.export(
-                _Policy(agent).eval(), example, input_names=list(inputs), output_names=["action"], dynamic_shapes=batch, verbose=False
+                _Policy(agent).eval(),
+                example,
+                input_names=list(inputs),
+                output_names=["action"],
+                dynamic_shapes=batch,
+                verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
             raise UserError(f"the policy cannot be written as ONNX: {first_line(error.__cause__ or error)}") from error

@@ -39,14 +39,18 @@ class Sweep:
     jobs: Size | None = None  # trials at a time; None fills the cores, or on Slurm sets no limit
     count: Count | None = None  # the number of trials, in place of the file's run_cap
     slurm: bool = False  # submit the trials as a Slurm job array
-    slurm_options: dict[str, Any] = field(default_factory=dict)  # for submitit, as in "{'partition': 'cpu', 'time': 120}"
+    slurm_options: dict[str, Any] = field(
+        default_factory=dict
+    )  # for submitit, as in "{'partition': 'cpu', 'time': 120}"
 
     def run(self, overrides: Sequence[str]) -> None:
         if self.slurm_options and not self.slurm:
             raise UserError("--slurm-options has no effect without --slurm.")
         file = SweepFile(self.file)
         if file.method == "bayes":
-            raise UserError(f"a Bayesian search needs W&B's server: run `wandb sweep {shlex.quote(str(self.file))}`, then `wandb agent`.")
+            raise UserError(
+                f"a Bayesian search needs W&B's server: run `wandb sweep {shlex.quote(str(self.file))}`, then `wandb agent`."
+            )
         trials = _checked(file.trials(_by_flag(overrides), self.count), file, self.out)
         waiting = [job for job in trials if not job.finished()]
         say(f"{len(trials):,} trials in {self.out}: {len(trials) - len(waiting):,} finished, {len(waiting):,} to run.")
@@ -56,7 +60,9 @@ class Sweep:
                 if self.slurm:
                     return self._submit(waiting)
                 self._run_here(waiting)
-        print(f"All {len(trials):,} trials are finished. Next: aclab report {shlex.quote(str(self.out))} --out report.html")
+        print(
+            f"All {len(trials):,} trials are finished. Next: aclab report {shlex.quote(str(self.out))} --out report.html"
+        )
 
     def _run_here(self, jobs: list["Job"]) -> None:
         workers = min(len(jobs), self.jobs or max(1, CORES // max(job.cores for job in jobs)))
@@ -91,7 +97,9 @@ class Sweep:
             finally:
                 progress.close()
         if failed:
-            raise UserError(f"{failed:,} of {len(jobs):,} trials failed. Running the same command again retries only those.")
+            raise UserError(
+                f"{failed:,} of {len(jobs):,} trials failed. Running the same command again retries only those."
+            )
 
     def _submit(self, jobs: list["Job"]) -> None:
         submitit = require("submitit", "slurm")
@@ -102,7 +110,9 @@ class Sweep:
             submitted = executor.submit_array([replace(job, raises=True) for job in jobs])
         except (RuntimeError, ValueError, submitit.core.utils.FailedJobError) as error:
             raise UserError(f"cannot submit to Slurm: {first_line(error)}") from error
-        print(f"Submitted {len(jobs):,} trials as Slurm job {submitted[0].job_id.partition('_')[0]}. Logs go to {self.out / 'logs'}.")
+        print(
+            f"Submitted {len(jobs):,} trials as Slurm job {submitted[0].job_id.partition('_')[0]}. Logs go to {self.out / 'logs'}."
+        )
 
 
 @dataclass(frozen=True)
@@ -182,9 +192,15 @@ def _checked(trials: list[Trial], file: SweepFile, out: Path) -> list[Job]:
             raise UserError(f"in the trial {shlex.join(trial.argv)}: {error}") from error
         tracking = {"wandb_project": file.content.get("project"), "wandb_entity": file.content.get("entity")}
         tracking["wandb_group"] = file.content.get("name") or file.path.stem
-        extra = [f"{spell(name)}={v}" for name, v in tracking.items() if v and not getattr(args, name) and args.wandb_mode != "disabled"]
+        extra = [
+            f"{spell(name)}={v}"
+            for name, v in tracking.items()
+            if v and not getattr(args, name) and args.wandb_mode != "disabled"
+        ]
         cores = choose_threads(args) * getattr(args, "num_workers", 1)
-        identity = repr({name: value for name, value in asdict(args).items() if name in file.parameters or name not in OPERATIONAL})
+        identity = repr(
+            {name: value for name, value in asdict(args).items() if name in file.parameters or name not in OPERATIONAL}
+        )
         # Trials with the same flags would be the same run, which a report would count as two seeds.
         jobs.setdefault(identity, Job(trial.script, (*trial.argv, *extra), folder.path, args.total_timesteps, cores))
     if len(jobs) < len(trials):

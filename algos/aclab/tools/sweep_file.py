@@ -23,7 +23,7 @@ KEYS = ("program", "method", "parameters", "metric", "name", "description", "pro
 PARAMETER_KEYS = ("value", "values", "probabilities", "distribution", "min", "max", "mu", "sigma", "q")
 CONTINUOUS = ("uniform", "log_uniform", "log_uniform_values", "normal", "log_normal")
 DISTRIBUTIONS = ("constant", "categorical", "int_uniform", *CONTINUOUS, *(f"q_{name}" for name in CONTINUOUS))
-MACROS = ("${env}", "${interpreter}", "${program}", "${args}", "python", "python3")
+MACROS = ("${env}", "${interpreter}", "${program}", "${args}", "python", "python3", "-m")
 
 
 @dataclass(frozen=True)
@@ -76,19 +76,29 @@ class SweepFile:
             count = min(math.prod(map(len, axes.values())), math.inf if count is None else count)  # type: ignore[assignment]
             settings = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
         else:
-            settings = ({name: self._draw(name, spec, index) for name, spec in parameters.items()} for index in itertools.count())
+            settings = (
+                {name: self._draw(name, spec, index) for name, spec in parameters.items()}
+                for index in itertools.count()
+            )
         if count is None:
-            raise UserError(f"{self.path} is a {self.method} search, which has no end: give --count, or run_cap in the file.")
+            raise UserError(
+                f"{self.path} is a {self.method} search, which has no end: give --count, or run_cap in the file."
+            )
         if not 0 < count <= MAX_TRIALS:
             raise UserError(f"{self.path} has {count:,} trials, and must have 1 to {MAX_TRIALS:,}.")
-        program, fixed = self._program(), self._fixed_flags()
-        given = [word for words in overrides.values() for word in words]
+        fixed, given = (
+            self._fixed_flags(),
+            [word for name, words in overrides.items() if name != "algorithm" for word in words],
+        )
+        chosen = overrides["algorithm"][-1].rpartition("=")[2] if "algorithm" in overrides else None
         trials = []
         for setting in itertools.islice(settings, count):
             own = [f"{spell(name)}={value}" for name, value in setting.items()]
             label = "__".join(f"{name}={value}" for name, value in setting.items() if "value" not in parameters[name])
             digest = hashlib.sha256(json.dumps(sorted(own)).encode()).hexdigest()[:8]
-            trials.append(Trial(safe_name(label) + f"__{digest}" if label else digest, program, (*fixed, *own, *given)))
+            argv = (*fixed, *(word for word in own if not word.startswith("--algorithm=")), *given)
+            program = self._program(setting.get("algorithm", chosen))
+            trials.append(Trial(safe_name(label) + f"__{digest}" if label else digest, program, argv))
         return trials
 
     def _keys(self, mapping: Any, allowed: tuple[str, ...] | None, where: str) -> dict[str, Any]:
@@ -98,11 +108,19 @@ class SweepFile:
         mapping = {str(key).lstrip("-").replace("-", "_"): value for key, value in mapping.items()}
         for key in mapping:
             if allowed and key not in allowed:
-                raise UserError(f"{self.path}: {where} has `{key}`, which aclab sweep does not take.{suggest(key, allowed)}")
+                raise UserError(
+                    f"{self.path}: {where} has `{key}`, which aclab sweep does not take.{suggest(key, allowed)}"
+                )
         return mapping
 
-    def _program(self) -> Path:
+    def _program(self, algorithm: str | None) -> Path:
         """From the working folder, as `wandb agent` takes it; or else beside the file; or else one of aclab's own."""
+        if self.content["program"] == "aclab" and algorithm in ALGORITHMS:
+            return shipped(algorithm)
+        if self.content["program"] == "aclab" or algorithm:
+            raise UserError(
+                f"{self.path}: `program: aclab` goes with a parameter `algorithm`, one of {', '.join(ALGORITHMS)}."
+            )
         program = Path(str(self.content["program"])).expanduser()
         own = [shipped(program.stem)] if program.stem in ALGORITHMS and program.parent.name in ("", "algos") else []
         for candidate in (program, self.path.parent / program, *own):
@@ -126,9 +144,14 @@ class SweepFile:
         if not isinstance(values, list) or not values:
             raise UserError(f"{self.path}: `values` of {name} must be a list, such as [1, 2].")
         if any(isinstance(value, list) for value in values):
-            raise UserError(f"{self.path}: {name} takes one value in each trial, and not a list. Write `values: [X, Y]`.")
+            raise UserError(
+                f"{self.path}: {name} takes one value in each trial, and not a list. Write `values: [X, Y]`."
+            )
         # YAML reads a bare `on` or `off` as True or False, and `3e-4` as text even inside env_kwargs.
-        return [("on" if value else "off") if name == "compile" and isinstance(value, bool) else _numbers(value) for value in values]
+        return [
+            ("on" if value else "off") if name == "compile" and isinstance(value, bool) else _numbers(value)
+            for value in values
+        ]
 
     def _axis(self, name: str, spec: dict[str, Any]) -> Any:
         if (values := self._values(name, spec)) is not None:
@@ -142,7 +165,9 @@ class SweepFile:
         whole = isinstance(spec.get("min"), int) and isinstance(spec.get("max"), int)
         kind = str(spec.get("distribution") or ("int_uniform" if whole else "uniform"))
         if kind not in DISTRIBUTIONS[2:]:
-            raise UserError(f"{self.path}: parameter {name} cannot be drawn from `{kind}`.{suggest(kind, DISTRIBUTIONS[2:])}")
+            raise UserError(
+                f"{self.path}: parameter {name} cannot be drawn from `{kind}`.{suggest(kind, DISTRIBUTIONS[2:])}"
+            )
         return kind
 
     def _number(self, spec: dict[str, Any], key: str, where: str, default: float | None = None) -> float:

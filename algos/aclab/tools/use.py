@@ -52,7 +52,9 @@ class Eval(_Play):
         agent, policy, seed = self.open()
         episodes = self.episodes or agent.args.eval_episodes
         if self.video:
-            camera = Camera(lambda **more: agent.make_env(**self.env_kwargs | more), agent.spaces, seed, agent.args.eval_max_steps)
+            camera = Camera(
+                lambda **more: agent.make_env(**self.env_kwargs | more), agent.spaces, seed, agent.args.eval_max_steps
+            )
         evaluator = agent.evaluator(episodes, seed, self.env_kwargs)
         for name, value in {"episodes": episodes, **evaluator.score(policy, episodes)}.items():
             print(f"{name}: {value:.8g}")

@@ -1,0 +1,187 @@
+"""Time aclab beside its peers, on an otherwise idle Linux machine, and update results/speed.json and speed.md."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import tyro
+
+from cases import CASES
+
+HERE = Path(__file__).resolve().parent
+RESULTS = HERE / "results"
+
+
+@dataclass
+class Process:
+    seconds: float
+    megabytes: float
+    value: float  # steps/s in the second half, or a return
+
+
+def launch(command: list[Any], cores: int = 0, env: dict[str, str] | None = None) -> Process:
+    """`cores` confines the process to so many: JAX has no other way to set its threads."""
+    taskset = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))] if cores else []
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+        variables = os.environ | {"PYTHONPATH": str(HERE), "WANDB_MODE": "offline"} | (env or {})
+        began = time.perf_counter()
+        argv = [*taskset, sys.executable, *map(str, command)]
+        process = subprocess.Popen(argv, cwd=folder, env=variables, stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        output.seek(0)
+        text = output.read()
+        if status:
+            sys.exit(text)
+        if not (metrics := list(Path(folder).glob("runs/*/metrics.jsonl"))):
+            return Process(
+                seconds, usage.ru_maxrss / 1024, float(text.split()[-1]) if command[0] == HERE / "peer.py" else 0
+            )
+        rows = [json.loads(line) for line in metrics[0].read_text().splitlines()]
+    return Process(
+        seconds, usage.ru_maxrss / 1024, second_half_rate(rows) if "--compile=on" in argv else rows[-1]["eval/return"]
+    )
+
+
+def second_half_rate(rows: list[dict[str, float]]) -> float:
+    """By the wall clock, so logging counts. The last row's time includes the evaluation, so its own rate is used."""
+    first = next(row for row in rows if row["global_step"] >= rows[-1]["global_step"] / 2)
+    tail = (rows[-1]["global_step"] - rows[-2]["global_step"]) / rows[-1]["charts/SPS"]
+    return (rows[-1]["global_step"] - first["global_step"]) / (rows[-2]["wall_seconds"] - first["wall_seconds"] + tail)
+
+
+def time_case(name: str, repeats: int) -> dict[str, Any]:
+    case, sides = CASES[name], {}
+    # A short run would log far more often, for each step, than a real one; so log as a run of 200,000 steps does.
+    flags = {
+        "env_id": case.env_id,
+        "total_timesteps": case.steps,
+        "log_every": min(1000, case.steps // 10),
+        **case.flags,
+    }
+    flags |= {"preset": "none", "compile": "on", "device": "cpu", "eval_every": 0, "eval_episodes": 1}
+    ours = [HERE.parent / "algos" / f"{case.algorithm}.py", *(f"--{flag}={value}" for flag, value in flags.items())]
+    with tempfile.TemporaryDirectory() as cache:
+
+        def run(side: str, threads: int) -> Process:
+            if side == "aclab":  # the compiler keeps its cache in the temporary folder, so the first run is cold
+                return launch([*ours, f"--threads={threads}"], env={"TMPDIR": cache, **case.env})
+            return launch([HERE / "peer.py", name, side, threads], cores=threads if side == "sbx" else 0)
+
+        for side in ("aclab", *case.peers):
+            tried = {threads: run(side, threads) for threads in ((1, 2) if side == "sbx" else case.threads)[::-1]}
+            threads = max(tried, key=lambda count: tried[count].value)
+            runs = [tried[threads], *(run(side, threads) for _ in range(repeats - 1))]
+            sides[side] = {
+                "steps_per_second": [round(each.value) for each in runs],
+                "threads": threads,
+                "cold_seconds": round(next(iter(tried.values())).seconds, 1),
+                "warm_seconds": round(median(each.seconds for each in runs[1:]), 1) if repeats > 1 else None,
+                "megabytes": round(runs[-1].megabytes),
+            }
+    return sides
+
+
+def time_to_result(repeats: int) -> dict[str, Any]:
+    ours = []
+    for seed in range(1, 11):
+        with tempfile.TemporaryDirectory() as cache:
+            ours.append(
+                launch([HERE.parent / "algos/ppo.py", "--env-id=CartPole-v1", f"--seed={seed}"], env={"TMPDIR": cache})
+            )
+    sides = {"aclab": ours, "sb3": [launch([HERE / "peer.py", "zoo"]) for _ in range(repeats)]}
+    return {
+        side: {
+            "seconds": round(median(run.seconds for run in runs), 1),
+            "returns": [run.value for run in runs],
+            "megabytes": round(max(run.megabytes for run in runs)),
+        }
+        for side, runs in sides.items()
+    }
+
+
+def time_sweep() -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as out:
+        ours = launch(
+            ["-m", "aclab", "sweep", HERE.parent / "sweeps/ppo_lambda.yaml", "--out", out, "--jobs=2", "--eval-every=0"]
+        )
+        summaries = [json.loads(path.read_text()) for path in Path(out).glob("*/summary.json")]
+    grid = "[(lam, seed) for lam in (0, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 1) for seed in range(1, 6)]"
+    theirs = launch(
+        ["-c", f"import multiprocessing, peer; multiprocessing.Pool(2).starmap(peer.sweep_trial, {grid}, 1)"]
+    )
+    own = sum(summary["wall_seconds"] for summary in summaries) / 2
+    return {"aclab": round(ours.seconds, 1), "trials_per_core": round(own, 1), "sb3": round(theirs.seconds, 1)}
+
+
+def table(results: dict[str, Any]) -> str:
+    lines = [
+        "# Speed",
+        "",
+        "Written by `python benchmarks/speed.py`. [The method](../../docs/benchmarks.md#speed).",
+        "",
+    ]
+    lines += [
+        "| Case | Steps | Side | Threads | Steps/s | Runs | Cold, s | Warm, s | Peak MB | Ratio | Aim |",
+        "|---" * 11 + "|",
+    ]
+    for name, case in CASES.items():
+        rates = {side: median(each["steps_per_second"]) for side, each in results.get(name, {}).items()}
+        for side, rate in rates.items():
+            each, ours = results[name][side], side == "aclab"
+            ratio = rate / max(other for peer, other in rates.items() if peer != "aclab")
+            cells = [
+                *((name, f"{case.steps:,}") if ours else ("", "")),
+                side,
+                each["threads"],
+                f"{rate:,.0f}",
+                len(each["steps_per_second"]),
+            ]
+            cells += [each["cold_seconds"], each["warm_seconds"] or "", each["megabytes"]]
+            lines.append(
+                f"| {' | '.join(map(str, [*cells, *((f'**{ratio:.2f}×**', f'{case.target}×') if ours else ('', ''))]))} |"
+            )
+    if solved := results.get("time-to-result"):
+        ours, sb3 = solved["aclab"], solved["sb3"]
+        lines.append(
+            f"\n**Time to a result:** `ppo.py --env-id CartPole-v1` takes {ours['seconds']} s and {ours['megabytes']} MB, and "
+            f"reaches 475 on {sum(score >= 475 for score in ours['returns'])} of 10 seeds. SB3 with RL Zoo's settings takes "
+            f"{sb3['seconds']} s: **{sb3['seconds'] / ours['seconds']:.1f}×** (aim 3×)."
+        )
+    if sweep := results.get("sweep"):
+        lines.append(
+            f"\n**A sweep:** the 40 trials of `sweeps/ppo_lambda.yaml` take {sweep['aclab']} s on two cores, "
+            f"{sweep['aclab'] / sweep['trials_per_core']:.2f}× their own time divided by the cores (aim 1.15×). The same "
+            f"runs in SB3 take {sweep['sb3']} s: **{sweep['sb3'] / sweep['aclab']:.1f}×** (aim 6×)."
+        )
+    return "\n".join(lines) + "\n"
+
+
+def main(cases: tuple[str, ...] = (*CASES, "time-to-result", "sweep"), repeats: int = 3) -> None:
+    """Time these cases, and keep the stored results of the others."""
+    stored = RESULTS / "speed.json"
+    results = json.loads(stored.read_text()) if stored.exists() else {}
+    for name in cases:
+        results[name] = (
+            time_sweep()
+            if name == "sweep"
+            else time_to_result(repeats)
+            if name == "time-to-result"
+            else time_case(name, repeats)
+        )
+        print(name, results[name], flush=True)
+        stored.write_text(
+            "{\n" + ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in results.items()) + "\n}\n"
+        )
+        (RESULTS / "speed.md").write_text(table(results), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,152 @@
+"""Acting in NumPy, the compiled update and CUDA all give what plain eager torch gives."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import aclab
+from aclab.acting import Acting
+from aclab.scripts import ALGORITHMS
+from helpers import EXACT, ON_POLICY, assert_same_run, checkpoint, column, read, run, script, spaces_of, train
+
+CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def random_agent(algorithm, action):
+    torch.manual_seed(0)
+    agent = script(algorithm).Agent(spaces_of("matrix", action), script(algorithm).Args(hidden_size=8))
+    for parameter in agent.parameters():
+        nn.init.normal_(parameter, std=0.4)
+    agent.normalize.update(torch.randn(9, 4) * 0.1)
+    return agent
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "action"), [(name, "matrix") for name in ALGORITHMS] + [(name, "multidiscrete") for name in ON_POLICY]
+)
+def test_numpy_acting_matches_torch_and_follows_the_weights(algorithm, action):
+    agent, obs = random_agent(algorithm, action), torch.randn(20, 4)
+    for method in (agent.act, agent.value):
+        acting = Acting(method, np.random.default_rng(0))
+        for _ in range(2):
+            np.testing.assert_allclose(acting(obs.numpy()), method(obs).detach(), atol=1e-4)
+            assert acting.translated
+            agent.normalize.update(obs)
+            aclab.Adam(agent.parameters(), 0.1).minimize(sum(parameter.sum() for parameter in agent.parameters()))
+
+
+@pytest.mark.parametrize("action", ["matrix", "multidiscrete"])
+def test_numpy_samples_have_the_policys_distribution(action):
+    agent, obs = random_agent("ppo", action), torch.randn(1, 4).repeat(20_000, 1)
+    acting = Acting(agent.sample, np.random.default_rng(0))
+    ours, theirs = acting(obs.numpy()), agent.sample(obs).numpy()
+    assert acting.translated
+    np.testing.assert_allclose([ours.mean(0), ours.std(0)], [theirs.mean(0), theirs.std(0)], atol=0.06)
+
+
+class Edited(nn.Module):
+    """What users add to a policy, none of which a trace may freeze."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.factor, self.plain = nn.Linear(1, 1), 1.0, torch.zeros(1)
+
+    def scaled(self, x):
+        return self.layer(x) * self.factor
+
+    def unknown(self, x):
+        return self.layer(x).erf()
+
+    def plain_tensor(self, x):
+        return self.layer(x) + self.plain.exp()
+
+    def python_noise(self, x):
+        return self.layer(x) + random.random()
+
+    def numpy_noise(self, x):
+        return self.layer(x) + np.random.rand()
+
+    def torch_noise(self, x):
+        return self.layer(x) + torch.randn(1)
+
+
+@pytest.mark.parametrize("name", ["scaled", "unknown", "plain_tensor"])
+def test_acting_follows_an_edited_policy(name):
+    module, x = Edited(), torch.ones(1, 1)
+    acting = Acting(getattr(module, name), np.random.default_rng(0))
+    changes = [
+        lambda: None,
+        lambda: nn.utils.vector_to_parameters(torch.tensor([0.2, 0.3]), module.parameters()),
+        lambda: module.plain.add_(1),
+        lambda: setattr(module, "factor", 2.0),
+    ]
+    for change in changes:
+        change()
+        assert acting(x.numpy()).item() == pytest.approx(getattr(module, name)(x).item())
+
+
+@pytest.mark.parametrize("name", ["python_noise", "numpy_noise", "torch_noise"])
+def test_acting_does_not_freeze_random_numbers(name):
+    acting = Acting(getattr(Edited(), name), np.random.default_rng(0))
+    assert len({acting(np.ones((1, 1), np.float32)).item() for _ in range(3)}) == 3
+
+
+def assert_compiled_agrees(algorithm, device, capsys):
+    eager, compiled = (
+        train(algorithm, run_dir=mode, compile=mode, device=device, total_timesteps=64) for mode in ("off", "on")
+    )
+    assert read(compiled, "config.json")["compiled"] and "eagerly" not in capsys.readouterr().err
+    torch.testing.assert_close(checkpoint(compiled)["agent"], checkpoint(eager)["agent"], atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("algorithm", EXACT)
+def test_compiled_and_eager_updates_agree(algorithm, capsys, monkeypatch):
+    assert_compiled_agrees(algorithm, "cpu", capsys)
+    # Other numbers reuse the graph, and a compiled run resumes bit for bit.
+    flags = {"compile": "on", "gamma": 0.9, "checkpoint_seconds": 0}
+    with torch.compiler.set_stance("fail_on_recompile"):
+        whole = train(algorithm, run_dir="whole", **flags)
+        with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="simulator"):
+            patch.setenv("FAULT", "raise:50")
+            train(algorithm, **flags)
+        assert_same_run(run(algorithm, ["--resume=run"]), whole)
+
+
+def test_without_a_compiler_it_trains_eagerly_and_says_so(monkeypatch, capsys):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert not read(train("ppo", compile="on"), "config.json")["compiled"]
+    assert capsys.readouterr().err.count("No C++ compiler") == 1
+
+
+def test_an_update_that_cannot_be_compiled_runs_eagerly(monkeypatch, capsys):
+    monkeypatch.setattr(script("trpo"), "value_loss", lambda value, *_: value.mean() if value[0] > 0 else -value.mean())
+    assert column(train("trpo", compile="on"), "losses/value_loss")
+    assert capsys.readouterr().err.count("could not be compiled") == 1
+
+
+def test_bf16_stays_close_to_fp32_and_saves_fp32():
+    full, reduced = (train("sac", run_dir=kind, precision=kind) for kind in ("fp32", "bf16"))
+    assert column(reduced, "losses/qf_loss") == pytest.approx(column(full, "losses/qf_loss"), rel=0.05)
+    assert read(reduced, "config.json")["args"]["precision"] == "bf16"
+    assert aclab.load(reduced).module.actor.net[3].weight.dtype == torch.float32
+
+
+@CUDA
+@pytest.mark.parametrize("algorithm", EXACT)
+def test_cuda_graphs_agree_with_eager_updates(algorithm, capsys):
+    assert_compiled_agrees(algorithm, "cuda", capsys)
+
+
+@CUDA
+@pytest.mark.parametrize("algorithm", EXACT)
+def test_a_cuda_run_resumes_and_loads_on_the_cpu(algorithm):
+    train(algorithm, device="cuda")
+    run(algorithm, ["--resume=run", "--total-timesteps=192"])
+    assert aclab.load("run").act([0.0, 0.0]).shape == (2,)
+    assert (
+        read(run(algorithm, ["--resume=run", "--total-timesteps=256", "--device=cpu"]), "summary.json")["global_step"]
+        == 256
+    )
