@@ -9,8 +9,8 @@ critic is steady, and wrong by its own error. The four estimators differ only in
 
 Mnih et al. 2016, "Asynchronous Methods for Deep Reinforcement Learning", arXiv:1602.01783, made synchronous; GAE is
 from Schulman et al. 2016, arXiv:1506.02438. Departures from the paper:
-- Adam with a decaying rate replaces RMSProp. Observations and advantages are standardised, and the critic counts in
-  units of the typical return.
+- Adam with a decaying rate replaces RMSProp, the networks have LayerNorm, observations are normalised, and returns
+  count in units of the typical one.
 - n means n. A step waits until the n-1 after it have been taken (for mc, until its episode ends), so every estimator
   has the same batch size and number of updates, and a step that waited comes from a slightly older policy.
 - GAE does stop at the rollout's edge: charts/lambda_weight_cut is the share of its weight that falls beyond.
@@ -48,7 +48,6 @@ class Args(aclab.Flags):
     critic_target: Estimator | None = None  # how the critic's targets are; None is the same way
     gae_lambda: Fraction = 0.95  # λ: 0 trusts the critic, 1 trusts the rewards
     n_step: Size = 5  # n, the rewards before the critic takes over
-    norm_adv: bool = True  # standardise the advantages over each batch
     vf_coef: Weight = 0.5  # c_v, the weight of the value loss
     ent_coef: Weight = 0.0  # c_e, the weight of the entropy bonus
     learning_rate: Positive = 1e-3  # Adam's step size
@@ -56,11 +55,14 @@ class Args(aclab.Flags):
     max_grad_norm: Positive | None = 0.5  # longer gradients are scaled down to this
     hidden_size: Size = 64  # units in each hidden layer
     hidden_layers: Depth = 2  # hidden layers in each network
+    layer_norm: bool = True  # hidden layers of LayerNorm and ReLU, in place of tanh
     norm_obs: bool = True  # standardise observations by their running mean and deviation
     scale_returns: bool = True  # let the critic count in units of the typical return
 
 
-def mlp(inputs: int, outputs: int, args: Args, output_gain: float) -> nn.Sequential:
+def mlp(inputs: int, outputs: int, args: Args) -> nn.Sequential:
+    """Its outputs start near zero: no action is preferred, and no state."""
+
     def linear(inputs: int, outputs: int, gain: float) -> nn.Linear:
         layer = nn.Linear(inputs, outputs)
         nn.init.orthogonal_(layer.weight, gain)
@@ -69,8 +71,9 @@ def mlp(inputs: int, outputs: int, args: Args, output_gain: float) -> nn.Sequent
 
     layers: list[nn.Module] = []
     for size in [inputs] + [args.hidden_size] * (args.hidden_layers - 1):
-        layers += [linear(size, args.hidden_size, 2**0.5), nn.Tanh()]
-    return nn.Sequential(*layers, linear(args.hidden_size, outputs, output_gain))
+        norm = nn.LayerNorm(args.hidden_size, elementwise_affine=False)
+        layers += [linear(size, args.hidden_size, 2**0.5), *([norm, nn.ReLU()] if args.layer_norm else [nn.Tanh()])]
+    return nn.Sequential(*layers, linear(args.hidden_size, outputs, 0.01))
 
 
 class Actor(nn.Module):
@@ -78,7 +81,7 @@ class Actor(nn.Module):
 
     def __init__(self, spaces: aclab.Spaces, args: Args) -> None:
         super().__init__()
-        self.net = mlp(spaces.obs_size, spaces.action_size, args, output_gain=0.01)  # at first no action is preferred
+        self.net = mlp(spaces.obs_size, spaces.action_size, args)
         self.log_std = nn.Parameter(torch.full((spaces.action_size,), -0.5)) if spaces.continuous else None
         self.split = aclab.SplitLogits(spaces)
 
@@ -93,7 +96,7 @@ class Critic(nn.Module):
 
     def __init__(self, spaces: aclab.Spaces, args: Args) -> None:
         super().__init__()
-        self.net = mlp(spaces.obs_size, 1, args, output_gain=1.0)
+        self.net = mlp(spaces.obs_size, 1, args)
         self.scale = aclab.ReturnScale(args.scale_returns)
 
     def forward(self, obs: Tensor) -> Tensor:
@@ -185,9 +188,8 @@ def train(args: Args) -> None:
         agent = Agent(run.spaces, args).to(run.device)
         optimizer = aclab.Adam(agent.parameters(), args.learning_rate, args.max_grad_norm, eps=1e-5)
         used = (args.estimator, args.critic_target or args.estimator)
-        rollout = run.rollout(
-            args.num_steps, lookahead=math.inf if "mc" in used else (args.n_step - 1) * ("nstep" in used)
-        )
+        lookahead = math.inf if "mc" in used else args.n_step - 1 if "nstep" in used else 0
+        rollout = run.rollout(args.num_steps, lookahead)
         run.track(agent, optimizer=optimizer)
         sample, value_of = run.acting(agent.sample), run.acting(agent.value)
 
@@ -196,12 +198,7 @@ def train(args: Args) -> None:
         ) -> dict[str, Tensor]:
             agent.critic.scale.update(discounted)
             policy, unit = agent.policy(obs), agent.critic.scale.unit
-            weight = (
-                (advantage - advantage.mean()) / (advantage.std(correction=0) + 1e-8)
-                if args.norm_adv
-                else advantage / unit
-            )
-            actor_loss = policy_loss(policy.log_prob(action), weight)
+            actor_loss = policy_loss(policy.log_prob(action), advantage / unit)
             critic_loss = value_loss(agent.value(obs), target, unit)
             entropy = policy.entropy().mean()
             optimizer.minimize(actor_loss + hyper.vf_coef * critic_loss - hyper.ent_coef * entropy)

@@ -10,7 +10,8 @@ It runs on the CPU. It is not bit-reproducible, because the order of the updates
 resumed run keeps its weights, optimiser and metrics, and starts new episodes.
 
 Mnih et al. 2016, "Asynchronous Methods for Deep Reinforcement Learning", arXiv:1602.01783. Departures from the paper:
-- Adam replaces RMSProp, observations are normalised, and returns count in units of the typical one.
+- Adam replaces RMSProp, the networks have LayerNorm, observations are normalised, and returns count in units of the
+  typical one.
 - A worker steps several environments, and every return has n rewards; the paper's shorten towards the rollout's edge.
 
     python algos/a3c.py --env-id CartPole-v1
@@ -44,11 +45,14 @@ class Args(aclab.Flags):
     max_grad_norm: Positive | None = 0.5  # longer gradients are scaled down to this
     hidden_size: Size = 64  # units in each hidden layer
     hidden_layers: Depth = 2  # hidden layers in each network
+    layer_norm: bool = True  # hidden layers of LayerNorm and ReLU, in place of tanh
     norm_obs: bool = True  # standardise observations by their running mean and deviation
     scale_returns: bool = True  # let the critic count in units of the typical return
 
 
-def mlp(inputs: int, outputs: int, args: Args, output_gain: float) -> nn.Sequential:
+def mlp(inputs: int, outputs: int, args: Args) -> nn.Sequential:
+    """Its outputs start near zero: no action is preferred, and no state."""
+
     def linear(inputs: int, outputs: int, gain: float) -> nn.Linear:
         layer = nn.Linear(inputs, outputs)
         nn.init.orthogonal_(layer.weight, gain)
@@ -57,8 +61,9 @@ def mlp(inputs: int, outputs: int, args: Args, output_gain: float) -> nn.Sequent
 
     layers: list[nn.Module] = []
     for size in [inputs] + [args.hidden_size] * (args.hidden_layers - 1):
-        layers += [linear(size, args.hidden_size, 2**0.5), nn.Tanh()]
-    return nn.Sequential(*layers, linear(args.hidden_size, outputs, output_gain))
+        norm = nn.LayerNorm(args.hidden_size, elementwise_affine=False)
+        layers += [linear(size, args.hidden_size, 2**0.5), *([norm, nn.ReLU()] if args.layer_norm else [nn.Tanh()])]
+    return nn.Sequential(*layers, linear(args.hidden_size, outputs, 0.01))
 
 
 class Actor(nn.Module):
@@ -66,7 +71,7 @@ class Actor(nn.Module):
 
     def __init__(self, spaces: aclab.Spaces, args: Args) -> None:
         super().__init__()
-        self.net = mlp(spaces.obs_size, spaces.action_size, args, output_gain=0.01)  # at first no action is preferred
+        self.net = mlp(spaces.obs_size, spaces.action_size, args)
         self.log_std = nn.Parameter(torch.full((spaces.action_size,), -0.5)) if spaces.continuous else None
         self.split = aclab.SplitLogits(spaces)
 
@@ -81,7 +86,7 @@ class Critic(nn.Module):
 
     def __init__(self, spaces: aclab.Spaces, args: Args) -> None:
         super().__init__()
-        self.net = mlp(spaces.obs_size, 1, args, output_gain=1.0)
+        self.net = mlp(spaces.obs_size, 1, args)
         self.scale = aclab.ReturnScale(args.scale_returns)
 
     def forward(self, obs: Tensor) -> Tensor:

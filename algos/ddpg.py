@@ -7,7 +7,7 @@ critic/bias. Slowly moving copies of both networks, marked ', keep the target st
     y = r + γ Q'(s', μ'(s'))        critic loss = E[(Q(s, a) - y)²]        actor loss = -E[Q(s, μ(s))]
 
 Lillicrap et al. 2016, "Continuous control with deep reinforcement learning", arXiv:1509.02971. Departures:
-- Network sizes, rates and the random warm-up are TD3's; LayerNorm in the critic replaces batch normalisation.
+- Network sizes, rates and the random warm-up are TD3's; running statistics of the observations replace batch norm.
 - Actions are in units that make the bounds ±1, and --noise-correlation gives the paper's Ornstein-Uhlenbeck noise.
 - --n-step puts n replayed rewards before the bootstrap, with no correction for the older policy that earned them.
 
@@ -45,7 +45,7 @@ class Args(aclab.Flags):
     noise_correlation: Fraction = 0.0  # how much of the exploration noise lasts from one step to the next
     hidden_size: Size = 256  # units in each hidden layer
     hidden_layers: Depth = 2  # hidden layers in each network
-    layer_norm: bool = True  # LayerNorm in the critic, which bounds how it extrapolates
+    layer_norm: bool = False  # LayerNorm in the critic, which bounds how it extrapolates
     norm_obs: bool = True  # standardise observations by their running mean and deviation
     precision: Literal["fp32", "bf16"] = "fp32"  # of the hidden layers; bf16 is fast only on hardware that has it
 

@@ -7,8 +7,8 @@ Reusing a rollout needs the importance ratio ρ = π(a|s) / π_old(a|s), and tha
     L = -E[min(ρA, clip(ρ, 1-ε, 1+ε) A)] + c_v E[(V(s) - (A + V_old(s)))²] - c_e E[H(π(·|s))]
 
 Schulman et al. 2017, "Proximal Policy Optimization Algorithms", arXiv:1707.06347. Departures from the paper:
-- Observations are normalised, the critic counts in units of the typical return, advantages are standardised over the
-  rollout, gradients are clipped and the learning rate decays.
+- The networks have LayerNorm, observations are normalised, the critic counts in units of the typical return,
+  advantages are standardised over the rollout, gradients are clipped and the learning rate decays.
 - The KL penalty has a fixed β, and estimates the KL from the sampled actions.
 - With --n-step, a rollout's last n-1 steps wait for the next batch, which treats them as its own policy's.
 
@@ -58,11 +58,14 @@ class Args(aclab.Flags):
     clone_updates: Count = 2000  # updates of that cloning
     hidden_size: Size = 64  # units in each hidden layer
     hidden_layers: Depth = 2  # hidden layers in each network
+    layer_norm: bool = True  # hidden layers of LayerNorm and ReLU, in place of tanh
     norm_obs: bool = True  # standardise observations by their running mean and deviation
     scale_returns: bool = True  # let the critic count in units of the typical return
 
 
-def mlp(inputs: int, outputs: int, args: Args, output_gain: float) -> nn.Sequential:
+def mlp(inputs: int, outputs: int, args: Args) -> nn.Sequential:
+    """Its outputs start near zero: no action is preferred, and no state."""
+
     def linear(inputs: int, outputs: int, gain: float) -> nn.Linear:
         layer = nn.Linear(inputs, outputs)
         nn.init.orthogonal_(layer.weight, gain)
@@ -71,8 +74,9 @@ def mlp(inputs: int, outputs: int, args: Args, output_gain: float) -> nn.Sequent
 
     layers: list[nn.Module] = []
     for size in [inputs] + [args.hidden_size] * (args.hidden_layers - 1):
-        layers += [linear(size, args.hidden_size, 2**0.5), nn.Tanh()]
-    return nn.Sequential(*layers, linear(args.hidden_size, outputs, output_gain))
+        norm = nn.LayerNorm(args.hidden_size, elementwise_affine=False)
+        layers += [linear(size, args.hidden_size, 2**0.5), *([norm, nn.ReLU()] if args.layer_norm else [nn.Tanh()])]
+    return nn.Sequential(*layers, linear(args.hidden_size, outputs, 0.01))
 
 
 class Actor(nn.Module):
@@ -80,7 +84,7 @@ class Actor(nn.Module):
 
     def __init__(self, spaces: aclab.Spaces, args: Args) -> None:
         super().__init__()
-        self.net = mlp(spaces.obs_size, spaces.action_size, args, output_gain=0.01)  # at first no action is preferred
+        self.net = mlp(spaces.obs_size, spaces.action_size, args)
         self.log_std = nn.Parameter(torch.full((spaces.action_size,), -0.5)) if spaces.continuous else None
         self.split = aclab.SplitLogits(spaces)
 
@@ -95,7 +99,7 @@ class Critic(nn.Module):
 
     def __init__(self, spaces: aclab.Spaces, args: Args) -> None:
         super().__init__()
-        self.net = mlp(spaces.obs_size, 1, args, output_gain=1.0)
+        self.net = mlp(spaces.obs_size, 1, args)
         self.scale = aclab.ReturnScale(args.scale_returns)
 
     def forward(self, obs: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ the gradient flows from Q through the action, as in DDPG. The target takes the l
     actor loss = E[α log π(a|s) - min_i Q_i(s, a)]                       α falls while the entropy is above -dim(a)
 
 Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications", arXiv:1812.05905. Departures from the paper:
-- Observations are normalised, and the critics have LayerNorm.
+- Observations are normalised.
 - Actions and their entropy are in units that make the bounds ±1, and --noise-correlation makes ε persist while acting.
 - --n-step puts n replayed rewards, and the present policy's entropy at the states between, before the bootstrap, with
   no correction for the older policy that earned them.
@@ -49,7 +49,7 @@ class Args(aclab.Flags):
     noise_correlation: Fraction = 0.0  # how much of the exploration noise lasts from one step to the next
     hidden_size: Size = 256  # units in each hidden layer
     hidden_layers: Depth = 2  # hidden layers in each network
-    layer_norm: bool = True  # LayerNorm in the critic, which bounds how it extrapolates
+    layer_norm: bool = False  # LayerNorm in the critic, which bounds how it extrapolates
     norm_obs: bool = True  # standardise observations by their running mean and deviation
     precision: Literal["fp32", "bf16"] = "fp32"  # of the hidden layers; bf16 is fast only on hardware that has it
 

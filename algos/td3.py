@@ -8,7 +8,7 @@
     critic loss = Σ_i E[(Q_i(s, a) - y)²]        actor loss = -E[Q_1(s, μ(s))]
 
 Fujimoto et al. 2018, "Addressing Function Approximation Error in Actor-Critic Methods", arXiv:1802.09477. Departures:
-- Observations are normalised, and the critics have LayerNorm.
+- Observations are normalised.
 - Actions are in units that make the bounds ±1, and --noise-correlation makes the exploration noise persist.
 - --n-step puts n replayed rewards before the bootstrap, with no correction for the older policy that earned them.
 
@@ -49,7 +49,7 @@ class Args(aclab.Flags):
     noise_correlation: Fraction = 0.0  # how much of the exploration noise lasts from one step to the next
     hidden_size: Size = 256  # units in each hidden layer
     hidden_layers: Depth = 2  # hidden layers in each network
-    layer_norm: bool = True  # LayerNorm in the critic, which bounds how it extrapolates
+    layer_norm: bool = False  # LayerNorm in the critic, which bounds how it extrapolates
     norm_obs: bool = True  # standardise observations by their running mean and deviation
     precision: Literal["fp32", "bf16"] = "fp32"  # of the hidden layers; bf16 is fast only on hardware that has it
 

@@ -9,7 +9,8 @@ the KL divergence, and not between weights. To second order that KL is ½ xᵀFx
 Schulman et al. 2015, "Trust Region Policy Optimization", arXiv:1502.05477. Without the line search this is Kakade's
 natural policy gradient. Departures from the paper:
 - Advantages come from a critic, fitted by Adam, through GAE (arXiv:1506.02438), and are standardised over the rollout.
-- Observations are normalised, the critic counts in units of the typical return, and δ decays with the critic's rate.
+- The networks have LayerNorm, observations are normalised, and the critic counts in units of the typical return.
+- δ decays with the critic's learning rate.
 - With --n-step, a rollout's last n-1 steps wait for the next batch, which treats them as its own policy's.
 
     python algos/trpo.py --env-id CartPole-v1
@@ -49,11 +50,14 @@ class Args(aclab.Flags):
     anneal_lr: bool = True  # decay the learning rate and δ linearly to zero
     hidden_size: Size = 64  # units in each hidden layer
     hidden_layers: Depth = 2  # hidden layers in each network
+    layer_norm: bool = True  # hidden layers of LayerNorm and ReLU, in place of tanh
     norm_obs: bool = True  # standardise observations by their running mean and deviation
     scale_returns: bool = True  # let the critic count in units of the typical return
 
 
-def mlp(inputs: int, outputs: int, args: Args, output_gain: float) -> nn.Sequential:
+def mlp(inputs: int, outputs: int, args: Args) -> nn.Sequential:
+    """Its outputs start near zero: no action is preferred, and no state."""
+
     def linear(inputs: int, outputs: int, gain: float) -> nn.Linear:
         layer = nn.Linear(inputs, outputs)
         nn.init.orthogonal_(layer.weight, gain)
@@ -62,8 +66,9 @@ def mlp(inputs: int, outputs: int, args: Args, output_gain: float) -> nn.Sequent
 
     layers: list[nn.Module] = []
     for size in [inputs] + [args.hidden_size] * (args.hidden_layers - 1):
-        layers += [linear(size, args.hidden_size, 2**0.5), nn.Tanh()]
-    return nn.Sequential(*layers, linear(args.hidden_size, outputs, output_gain))
+        norm = nn.LayerNorm(args.hidden_size, elementwise_affine=False)
+        layers += [linear(size, args.hidden_size, 2**0.5), *([norm, nn.ReLU()] if args.layer_norm else [nn.Tanh()])]
+    return nn.Sequential(*layers, linear(args.hidden_size, outputs, 0.01))
 
 
 class Actor(nn.Module):
@@ -71,7 +76,7 @@ class Actor(nn.Module):
 
     def __init__(self, spaces: aclab.Spaces, args: Args) -> None:
         super().__init__()
-        self.net = mlp(spaces.obs_size, spaces.action_size, args, output_gain=0.01)  # at first no action is preferred
+        self.net = mlp(spaces.obs_size, spaces.action_size, args)
         self.log_std = nn.Parameter(torch.full((spaces.action_size,), -0.5)) if spaces.continuous else None
         self.split = aclab.SplitLogits(spaces)
 
@@ -86,7 +91,7 @@ class Critic(nn.Module):
 
     def __init__(self, spaces: aclab.Spaces, args: Args) -> None:
         super().__init__()
-        self.net = mlp(spaces.obs_size, 1, args, output_gain=1.0)
+        self.net = mlp(spaces.obs_size, 1, args)
         self.scale = aclab.ReturnScale(args.scale_returns)
 
     def forward(self, obs: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
-"""The speed cases: the same networks, batches and updates for each step, in aclab's flags and in the peers' arguments."""
+"""The speed cases: the same networks, batches and updates for each step, as aclab's flags and the peers' arguments."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -20,24 +20,40 @@ class Case:
 def ppo(env_id: str, steps: int, envs: int, length: int, epochs: int, batch: int, width: int = 64, **case: Any) -> Case:
     flags = {"num_envs": envs, "num_steps": length, "update_epochs": epochs, "num_minibatches": envs * length // batch}
     arguments = {"n_steps": length, "n_epochs": epochs, "batch_size": batch, "policy_kwargs": {"net_arch": [width] * 2}}
-    return Case("ppo", env_id, steps, flags | {"hidden_size": width} | case.pop("flags", {}), arguments, **case)
+    return Case(
+        "ppo",
+        env_id,
+        steps,
+        flags | {"hidden_size": width, "layer_norm": False} | case.pop("flags", {}),
+        arguments,
+        **case,
+    )
 
 
 def off_policy(algorithm: str, env_id: str = "Hopper-v5", target: float = 2, **flags: Any) -> Case:
     arguments = {"learning_starts": 100, "batch_size": 256, "policy_kwargs": {"net_arch": [256, 256]}}
-    flags = {"learning_starts": 100, "layer_norm": False, **flags}
+    flags = {"learning_starts": 100, **flags}
     return Case(algorithm, env_id, 1000, flags, arguments, target=target, threads=(1, 2))
 
 
 CASES = {
     "ppo-cartpole": ppo("CartPole-v1", 20_480, 4, 128, 4, 128, target=5),
     "ppo-hopper": ppo("Hopper-v5", 8192, 1, 2048, 10, 64, target=3),
-    "a2c-cartpole": Case("a2c", "CartPole-v1", 24_000, {"num_envs": 8, "num_steps": 5}, {"n_steps": 5}, ("sb3",), 3),
+    "a2c-cartpole": Case(
+        "a2c", "CartPole-v1", 24_000, {"num_envs": 8, "num_steps": 5, "layer_norm": False}, {"n_steps": 5}, ("sb3",), 3
+    ),
     "trpo-hopper": Case(
         "trpo",
         "Hopper-v5",
         12_288,
-        {"num_envs": 2, "num_steps": 1024, "cg_steps": 15, "update_epochs": 10, "num_minibatches": 16},
+        {
+            "num_envs": 2,
+            "num_steps": 1024,
+            "cg_steps": 15,
+            "update_epochs": 10,
+            "num_minibatches": 16,
+            "layer_norm": False,
+        },
         {"n_steps": 1024, "cg_max_steps": 15, "n_critic_updates": 10, "batch_size": 128},
         ("sb3",),
         2,
@@ -53,7 +69,7 @@ CASES = {
     "ppo-wide": ppo("Pendulum-v1", 8192, 8, 256, 4, 256, width=512, threads=(1, 2)),
     "ppo-dict": ppo("extra_envs:DictCartPole-v0", 16_384, 4, 128, 4, 128, peers=("sb3",)),
     "ppo-no-compiler": ppo("CartPole-v1", 20_480, 4, 128, 4, 128, env={"CXX": "no-compiler"}),
-    "sac-no-compiler": Case(**vars(off_policy("sac", target=1)) | {"env": {"CXX": "no-compiler"}}),
+    "sac-no-compiler": replace(off_policy("sac", target=1), env={"CXX": "no-compiler"}),
     "sac-humanoid": off_policy("sac", "Humanoid-v5", target=1),
     "sac-bf16": off_policy("sac", precision="bf16"),
 }

@@ -1,4 +1,4 @@
-"""One run of a peer: `peer.py CASE LIBRARY THREADS` prints the steps/s of its second half; `peer.py zoo` solves CartPole."""
+"""`peer.py CASE LIBRARY THREADS` prints the steps/s of a peer's second half; `peer.py zoo` solves CartPole."""
 
 import importlib
 import sys

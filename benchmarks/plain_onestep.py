@@ -1,6 +1,7 @@
 """The one-step actor-critic as anyone would first write it in eager torch: the peer of algos/onestep_ac.py."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import gymnasium as gym
 import torch
@@ -17,7 +18,8 @@ def network(inputs: int, outputs: int) -> nn.Module:
 def cartpole_steps() -> Iterator[None]:
     """Learn for ever, yielding after each step."""
     env, actor, critic = gym.make("CartPole-v1"), network(4, 2), network(4, 1)
-    optimizer = torch.optim.Adam([{"params": actor.parameters(), "lr": 3e-5}, {"params": critic.parameters()}], lr=3e-4)
+    groups: list[dict[str, Any]] = [{"params": actor.parameters(), "lr": 3e-5}, {"params": critic.parameters()}]
+    optimizer = torch.optim.Adam(groups, lr=3e-4)
     obs = torch.from_numpy(env.reset(seed=1)[0])
     while True:
         policy = torch.distributions.Categorical(logits=actor(obs), validate_args=False)

@@ -122,44 +122,30 @@ def time_sweep() -> dict[str, Any]:
 
 
 def table(results: dict[str, Any]) -> str:
-    lines = [
-        "# Speed",
-        "",
-        "Written by `python benchmarks/speed.py`. [The method](../../docs/benchmarks.md#speed).",
-        "",
-    ]
-    lines += [
-        "| Case | Steps | Side | Threads | Steps/s | Runs | Cold, s | Warm, s | Peak MB | Ratio | Aim |",
-        "|---" * 11 + "|",
-    ]
+    lines = ["# Speed", "", "Written by `python benchmarks/speed.py`: see [the method](../../docs/benchmarks.md).", ""]
+    lines += ["| Case | Steps | Ratio | Aim | Side | Threads | Steps/s | Runs | Cold, s | Warm, s | Peak MB |"]
+    lines += ["|---" * 11 + "|"]
     for name, case in CASES.items():
         rates = {side: median(each["steps_per_second"]) for side, each in results.get(name, {}).items()}
         for side, rate in rates.items():
-            each, ours = results[name][side], side == "aclab"
-            ratio = rate / max(other for peer, other in rates.items() if peer != "aclab")
-            cells = [
-                *((name, f"{case.steps:,}") if ours else ("", "")),
-                side,
-                each["threads"],
-                f"{rate:,.0f}",
-                len(each["steps_per_second"]),
-            ]
+            each, ratio = results[name][side], rate / max(rates[peer] for peer in case.peers)
+            cells = [name, f"{case.steps:,}", f"**{ratio:.2f}×**", f"{case.target}×"] if side == "aclab" else [""] * 4
+            cells += [side, each["threads"], f"{rate:,.0f}", str(len(each["steps_per_second"]))]
             cells += [each["cold_seconds"], each["warm_seconds"] or "", each["megabytes"]]
-            lines.append(
-                f"| {' | '.join(map(str, [*cells, *((f'**{ratio:.2f}×**', f'{case.target}×') if ours else ('', ''))]))} |"
-            )
+            lines.append(f"| {' | '.join(map(str, cells))} |")
     if solved := results.get("time-to-result"):
         ours, sb3 = solved["aclab"], solved["sb3"]
         lines.append(
-            f"\n**Time to a result:** `ppo.py --env-id CartPole-v1` takes {ours['seconds']} s and {ours['megabytes']} MB, and "
-            f"reaches 475 on {sum(score >= 475 for score in ours['returns'])} of 10 seeds. SB3 with RL Zoo's settings takes "
-            f"{sb3['seconds']} s: **{sb3['seconds'] / ours['seconds']:.1f}×** (aim 3×)."
+            f"\n**Time to a result:** `ppo.py --env-id CartPole-v1` takes {ours['seconds']} s and "
+            f"{ours['megabytes']} MB, and reaches 475 on {sum(score >= 475 for score in ours['returns'])} of 10 seeds. "
+            f"SB3 with RL Zoo's settings takes {sb3['seconds']} s: "
+            f"**{sb3['seconds'] / ours['seconds']:.1f}×** (aim 3×)."
         )
     if sweep := results.get("sweep"):
         lines.append(
             f"\n**A sweep:** the 40 trials of `sweeps/ppo_lambda.yaml` take {sweep['aclab']} s on two cores, "
-            f"{sweep['aclab'] / sweep['trials_per_core']:.2f}× their own time divided by the cores (aim 1.15×). The same "
-            f"runs in SB3 take {sweep['sb3']} s: **{sweep['sb3'] / sweep['aclab']:.1f}×** (aim 6×)."
+            f"{sweep['aclab'] / sweep['trials_per_core']:.2f}× their own time divided by the cores (aim 1.15×). "
+            f"The same runs in SB3 take {sweep['sb3']} s: **{sweep['sb3'] / sweep['aclab']:.1f}×** (aim 6×)."
         )
     return "\n".join(lines) + "\n"
 

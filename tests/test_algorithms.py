@@ -107,7 +107,13 @@ def test_worker_processes_give_the_same_run(algorithm):
         *[
             (name, {flag: v})
             for name in OFF_POLICY
-            for flag, v in {"n_step": 3, "noise_correlation": 0.9, "precision": "bf16", "tau": 0.5}.items()
+            for flag, v in {
+                "n_step": 3,
+                "noise_correlation": 0.9,
+                "precision": "bf16",
+                "tau": 0.5,
+                "layer_norm": True,
+            }.items()
         ],
         ("td3", {"policy_frequency": 3}),
         ("td3", {"policy_noise": 0}),

@@ -47,7 +47,8 @@ def test_every_trial_of_a_shipped_file_parses(path):
 
 def test_a_file_as_people_write_it():
     path = write(
-        "learning-rate: {value: 3e-4}\ntotal_timesteps: {value: 1e6}\ncompile: {value: off}\ntarget_kl: {values: [None, null]}\nenv_kwargs: {value: {g: 1e1, name: 4x4}}"
+        "learning-rate: {value: 3e-4}\ntotal_timesteps: {value: 1e6}\ncompile: {value: off}\n"
+        "target_kl: {values: [None, null]}\nenv_kwargs: {value: {g: 1e1, name: 4x4}}"
     )
     path.write_bytes(path.read_text().replace("\n", "\r\n").encode("utf-8-sig"))
     for args in parsed(path):
@@ -56,7 +57,10 @@ def test_a_file_as_people_write_it():
 
 
 def test_a_random_search_is_in_range_and_extends_itself():
-    spec = "learning_rate: {distribution: log_uniform_values, min: 1e-5, max: 1e-1}\nseed: {min: 1, max: 3}\nnum_steps: {distribution: q_uniform, min: 8, max: 32, q: 8}"
+    spec = (
+        "learning_rate: {distribution: log_uniform_values, min: 1e-5, max: 1e-1}\nseed: {min: 1, max: 3}\n"
+        "num_steps: {distribution: q_uniform, min: 8, max: 32, q: 8}"
+    )
     trials = parsed(write(spec, "program: ppo.py\nmethod: random"), 60)
     assert parsed(Path("sweep.yaml"), 5) == trials[:5]
     assert {args.seed for args in trials} == {1, 2, 3} and {args.num_steps for args in trials} == {8, 16, 24, 32}

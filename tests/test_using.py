@@ -78,7 +78,7 @@ def test_runs_stored_by_earlier_releases_open_and_resume(folder):
 
 
 def test_an_edited_script_works_only_when_it_is_named():
-    source = (ROOT / "algos" / "ppo.py").read_text().replace("nn.Tanh()", "nn.SiLU()")
+    source = (ROOT / "algos" / "ppo.py").read_text().replace("nn.ReLU()", "nn.SiLU()")
     Path("mine.py").write_text(source)
     finish(start("mine.py", *small("ppo")))
     finish(start("mine.py", "--resume=run", "--total-timesteps=160"))

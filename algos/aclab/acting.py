@@ -109,10 +109,10 @@ class Acting:
     def _layer(self, layer: nn.Module) -> Callable[..., Any]:
         if layer._forward_hooks or layer._forward_pre_hooks:
             raise NotImplementedError
-        if isinstance(layer, nn.Linear):
+        if type(layer) is nn.Linear or type(layer) is TunedLinear:
             weight, bias = self._view(layer.weight).T, self._view(layer.bias)[None]
             return lambda x: x.dot(weight) + bias
-        if isinstance(layer, nn.LayerNorm):
+        if type(layer) is nn.LayerNorm:
             (size,), eps = layer.normalized_shape, np.array(layer.eps, np.float32)
             average = np.full((size, 1), 1 / size, np.float32)
 
@@ -161,7 +161,7 @@ class _Categorical:
 
 
 def _global_randomness() -> tuple[Any, ...]:
-    return random.getstate(), np.random.get_state()[1:3][1], torch.get_rng_state().numpy().tobytes()  # type: ignore[index]
+    return random.getstate(), np.random.get_state()[2], torch.get_rng_state().numpy().tobytes()  # type: ignore[index]
 
 
 _ZERO = np.zeros((), np.float32)  # NumPy would convert a Python number on every call

@@ -85,7 +85,8 @@ def record(agent: TrainedAgent, policy: Policy, dataset_id: str, episodes: int, 
             done = terminated or truncated
         actions, rewards, terminations, truncations = map(list, zip(*steps, strict=True))
         space, raw = spaces.observation, [gym.spaces.unflatten(spaces.observation, flat) for flat in observations]
-        stacked = gym.vector.utils.concatenate(space, raw, gym.vector.utils.create_empty_array(space, len(raw)))
+        empty: Any = gym.vector.utils.create_empty_array(space, len(raw))
+        stacked = gym.vector.utils.concatenate(space, raw, empty)
         columns = {
             "actions": np.array(actions),
             "rewards": rewards,

@@ -1,5 +1,6 @@
 """The flags that every script has, the ranges that a flag can declare, and their checks."""
 
+import ast
 import difflib
 import math
 from collections.abc import Iterable
@@ -53,9 +54,7 @@ class Flags:
     preset: str = "auto"  # tuned flags: auto takes this environment's if there are any, none takes no preset
     device: str = "auto"  # cpu, cuda or cuda:N; auto is CUDA when available
     threads: Annotated[int, Range(1, 1024)] | None = None  # CPU threads; None is 1, or up to 4 for wide networks
-    compile: Literal["auto", "on", "off"] = (
-        "auto"  # compile the update; auto does if the run is long enough to repay it
-    )
+    compile: Literal["auto", "on", "off"] = "auto"  # compile the update; auto does if the run is long enough
     run_dir: str | None = None  # the run's folder; None is a new one under runs/
     resume: str | None = None  # continue the run in this folder; a larger --total-timesteps extends it
     checkpoint_seconds: Weight | None = None  # time between checkpoints; None is 60 s, or more if saving is slow
@@ -70,11 +69,15 @@ class Flags:
     wandb_group: str | None = None  # groups runs in W&B
 
     def check(self) -> None:
-        """Refuse flags that contradict each other."""
+        """Refuse flags that are in range and still cannot work."""
         if (starts := getattr(self, "learning_starts", 0)) >= self.total_timesteps:
             raise UserError(
                 f"nothing would be learned: --total-timesteps must be above --learning-starts, which is {starts:,}."
             )
+        try:
+            ast.literal_eval(repr(self.env_kwargs))
+        except (ValueError, SyntaxError):
+            raise UserError("--env-kwargs is stored with the run, so it must hold plain and finite values.") from None
         if self.cpu_only and self.device not in ("auto", "cpu"):
             raise UserError(f"{self.algorithm} runs on the CPU only, not on --device {self.device}.")
         if self.cpu_only and self.compile == "on":

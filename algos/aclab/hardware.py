@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .errors import UserError, first_line, say
 from .flags import Flags
+from .optim import Adam
 
 CORES = torch.get_num_threads()  # before any run changes it; respects OMP_NUM_THREADS and CPU affinity
 WORTH_COMPILING = 10_000  # updates; each saves a millisecond or two, and a cold compilation costs 10-30 s
@@ -22,8 +23,8 @@ Metrics = dict[str, Tensor]
 def choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    devices = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
-    devices += [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    count = torch.cuda.device_count()  # unlike `is_available`, this leaves CUDA usable in a forked process
+    devices = ["cpu", *["cuda"] * (count > 0), *(f"cuda:{index}" for index in range(count))]
     if name not in devices:
         raise UserError(f"--device {name} is not available here. Choose from: {', '.join(devices)}.")
     return torch.device(name)
@@ -109,7 +110,8 @@ def _worth_checking(guards: Sequence[Any]) -> list[bool]:
     ]
 
 
-def pin_addresses(tensors: list[Tensor]) -> None:
+def pin_addresses(optimizers: Iterable[Adam]) -> None:
     """A CUDA graph may write only to tensors that are declared never to move. Those of modules already are."""
-    for tensor in tensors:
-        torch._dynamo.mark_static_address(tensor)
+    for optimizer in optimizers:
+        for tensor in optimizer.state_dict().values():
+            torch._dynamo.mark_static_address(tensor)

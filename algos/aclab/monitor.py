@@ -60,6 +60,8 @@ class Monitor:
             f"{args.total_timesteps:,} steps{resumed}; {config['device']}, {threads}, {mode}"
         )
         say(f"Run folder: {folder.path}")
+        if config["compiled"]:
+            say("The first update compiles, which can take half a minute.")
         self._tracker = Tracker(args, folder, config)
         self._progress = Progress(args.total_timesteps, step, "steps")
         self._schedule()

@@ -102,7 +102,8 @@ def parse(kind: type[A], argv: Sequence[str] | None = None, prog: str | None = N
     given = given_flags(kind, sys.argv[1:] if argv is None else argv, prog)
     if given.get("resume"):
         stored = stored_args(kind, RunFolder(given["resume"]))
-        args = replace(stored, **{"run_dir": None, **given, "preset": stored.preset})
+        changes: dict[str, Any] = {"run_dir": None, **given, "preset": stored.preset}
+        args = replace(stored, **changes)
     else:
         name, preset = _preset(kind(**given))
         args = kind(**{**preset, **given, "preset": name})

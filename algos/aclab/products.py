@@ -11,10 +11,10 @@ T = TypeVar("T")
 
 class TunedLinear(nn.Linear):
     updating = False
-    bfloat16 = False
+    reduced = False
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.bfloat16 and TunedLinear.updating:
+        if self.reduced and TunedLinear.updating:
             return nn.functional.linear(x.bfloat16(), self.weight.bfloat16()).float() + self.bias
         if not (torch.compiler.is_compiling() and x.is_cpu):
             return super().forward(x)
@@ -32,7 +32,7 @@ def tune(modules: Iterable[nn.Module], bfloat16: bool) -> None:
         layers = [layer for layer in network if type(layer) is nn.Linear and layer.bias is not None]
         for layer in layers:
             layer.__class__ = TunedLinear
-            vars(layer)["bfloat16"] = bfloat16 and layer in layers[1:-1]
+            vars(layer)["reduced"] = bfloat16 and layer in layers[1:-1]
 
 
 def updating(update: Callable[..., T]) -> Callable[..., T]:

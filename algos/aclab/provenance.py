@@ -5,6 +5,7 @@ import platform
 import secrets
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from importlib import metadata
@@ -84,7 +85,8 @@ def _source(script: Path) -> bytes:
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in ("aclab", "torch", "gymnasium", "numpy", "wandb", "mujoco"):
-        versions |= {name: package.version for package in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
     return versions
 
 

@@ -49,9 +49,9 @@ def _import(module: str, forbidden: Path | None) -> None:
     try:
         for name in accumulate(module.split("."), "{}.{}".format):
             spec = importlib.util.find_spec(name)
-            if forbidden and spec and spec.origin and spec.has_location:
-                if Path(spec.origin).resolve().is_relative_to(forbidden.resolve()):
-                    raise UserError(f"the module {name} is inside the run folder, and code there is never executed.")
+            origin = spec.origin if spec and spec.has_location else None
+            if forbidden and origin and Path(origin).resolve().is_relative_to(forbidden.resolve()):
+                raise UserError(f"the module {name} is inside the run folder, and code there is never executed.")
             importlib.import_module(name)
     except (ImportError, ValueError) as error:
         raise UserError(f"cannot import {module} for --env-id: {error}. Run from its folder, or install it.") from error

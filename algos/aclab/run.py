@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from . import hardware, products
 from .acting import Acting
+from .checkpoints import Checkpoints
 from .envs import Envs
-from .errors import Interrupted, NotFinite, UserError, first_line, say
+from .errors import Interrupted, NotFinite, UserError, first_line
 from .flags import Flags, check_ranges
 from .folder import RunFolder
 from .monitor import Monitor
@@ -43,6 +44,7 @@ class Run(Generic[A]):
         self.device = hardware.choose_device("cpu" if args.cpu_only else args.device)
         self.args = args = replace(
             args,
+            preset="none" if args.preset == "auto" else args.preset,  # only `parse` applies presets
             threads=hardware.choose_threads(args),
             log_every=args.log_every or max(1, args.total_timesteps // 200),
             eval_every=-(-args.total_timesteps // 5) if args.eval_every is None else args.eval_every,
@@ -57,17 +59,16 @@ class Run(Generic[A]):
         self.randomness = Randomness(args.seed, self.device)
         self.rng = self.randomness.rng
         # The flags again, with each float as a tensor: a compiled update that reads these serves a whole sweep.
-        tensors = {
+        tensors: dict[str, Any] = {
             name: torch.tensor(v, device=self.device) for name, v in asdict(args).items() if isinstance(v, float)
         }
         self.hyper: A = replace(args, **tensors)
         self._on_cpu = self.device.type == "cpu"
-        self._parts: dict[str, Any] = {}
         self._rollout: Rollout | None = None
         self._cleanup = ExitStack()
         self._stop = StopRequest()
         self._saved: dict[str, Any] | None = None
-        self._started, self._next_save = False, 0.0
+        self._started = False
 
     def __enter__(self) -> "Run[A]":
         args = self.args
@@ -82,6 +83,8 @@ class Run(Generic[A]):
             make = partial(make_env, args.env_id, args.env_kwargs)
             self.envs = Envs(make, self.spaces, seeds(args.seed, "environments", count), args.gamma, workers)
             cleanup.callback(self.envs.close)
+            self._checkpoints = Checkpoints(self.folder, self.envs, args.checkpoint_seconds)
+            self._parts = self._checkpoints.parts
             self.monitor = Monitor(args, self.envs, [env], self.make_env, self.randomness)
             cleanup.callback(self.monitor.close)
             if args.resume:
@@ -156,7 +159,6 @@ class Run(Generic[A]):
 
     def track(self, agent: nn.Module, **parts: Any) -> None:
         """Evaluate `agent`, and checkpoint it with `parts`, which are anything with a `state_dict`."""
-        self.agent = agent
         self._parts |= {"agent": agent, **parts}
 
     def acting(self, method: Callable[..., Any]) -> Acting:
@@ -169,10 +171,7 @@ class Run(Generic[A]):
         if hardware.will_compile(self.args.compile, calls, self.device):
             self._provenance.config["compiled"] = True
             if self.device.type == "cuda":
-                optimizers = [part for part in self._parts.values() if isinstance(part, Adam)]
-                hardware.pin_addresses(
-                    [tensor for optimizer in optimizers for tensor in optimizer.state_dict().values()]
-                )
+                hardware.pin_addresses(part for part in self._parts.values() if isinstance(part, Adam))
             result = hardware.Compiled(result, self.device, self._usual_shape)
         bfloat16 = getattr(self.args, "precision", "fp32") == "bf16"
         products.tune((part for part in self._parts.values() if isinstance(part, nn.Module)), bfloat16)
@@ -187,12 +186,13 @@ class Run(Generic[A]):
         if not self._started:
             self._start()
         if self.envs.steps >= self.args.total_timesteps and not self._rollout:
-            self._finish()
+            if self.monitor.watch(final=True):
+                self._checkpoints.save()
+            self.monitor.conclude()
             return False
         self.monitor.watch()
-        if self._stop.signal or time.monotonic() >= self._next_save:
-            stop = self._stop.signal
-            self._save()
+        if (stop := self._stop.signal) or self._checkpoints.due():
+            self._checkpoints.save()
             if stop:
                 raise Interrupted(f"Stopped and saved at step {self.step:,}.", stop)
         return True
@@ -205,52 +205,16 @@ class Run(Generic[A]):
             self._cleanup.enter_context(self.folder.locked())
             self.folder.check_unused()
         self._cleanup.enter_context(self._stop)
-        self.monitor.attach(self.agent)
-        self._parts |= {"envs": self.envs, "monitor": self.monitor, "randomness": self.randomness}
+        self.monitor.attach(self._parts["agent"])
+        self._parts |= {"monitor": self.monitor, "randomness": self.randomness}
         if self._saved:
-            self._restore(self._saved)
+            self._checkpoints.restore(self._saved)
+            self._saved = None
         if self.step < self.args.total_timesteps:
             (self.folder.path / "summary.json").unlink(missing_ok=True)
         (self.folder.path / "failure.json").unlink(missing_ok=True)
         self._provenance.write(self.folder)
         self._started = True
         self.monitor.open(self.folder, self._provenance.config, self._began)
-        if self.resumed:
-            self._next_save = time.monotonic() + (self.args.checkpoint_seconds or 60)
-        else:
-            self._save()
-
-    def _restore(self, saved: dict[str, Any]) -> None:
-        self._saved = None
-        if saved["spaces"] != self.spaces.describe():
-            raise UserError(f"{self.args.env_id} now has {self.spaces}, which are not those of {self.folder.path}.")
-        try:
-            for name, part in self._parts.items():
-                part.load_state_dict(saved[name])
-        except (KeyError, RuntimeError, ValueError) as error:
-            raise UserError(
-                f"{self.folder.checkpoint} does not fit this script: {' '.join(str(error).split())}"
-            ) from error
-        self.folder.rewind(saved)
-        if self.envs.restarted and self.step < self.args.total_timesteps:
-            say(
-                f"{self.args.env_id} did not replay to its saved state, so {len(self.envs.restarted)} episodes start afresh."
-            )
-        for part in self._parts.values():
-            if hasattr(part, "cut"):
-                part.cut(self.envs.restarted)
-
-    def _save(self) -> None:
-        began = time.monotonic()
-        state = {name: part.state_dict() for name, part in self._parts.items()}
-        for name, tensor in state["agent"].items():
-            if not tensor.isfinite().all():
-                raise NotFinite(f"{name} became NaN or infinite by step {self.step:,}. Try a lower learning rate.")
-        self.folder.save({"global_step": self.step, "spaces": self.spaces.describe(), **state})
-        now, interval = time.monotonic(), self.args.checkpoint_seconds
-        self._next_save = now + (max(60, 100 * (now - began)) if interval is None else interval)
-
-    def _finish(self) -> None:
-        if self.monitor.watch(final=True):
-            self._save()
-        self.monitor.conclude()
+        if not self.resumed:
+            self._checkpoints.save()

@@ -49,7 +49,8 @@ class Spaces:
             )
         if not 0 < self.obs_size <= MAX_SIZE or not 0 < self.action_size <= MAX_SIZE:
             raise UserError(
-                f"{self} need {self.obs_size:,} inputs and {self.action_size:,} outputs; each must be 1 to {MAX_SIZE:,}."
+                f"{self} need {self.obs_size:,} inputs and {self.action_size:,} outputs; "
+                f"each must be 1 to {MAX_SIZE:,}."
             )
         self.measured = np.concatenate([np.full(gym.spaces.flatdim(part), isinstance(part, Box)) for part in parts])
         self._box = isinstance(observation, Box)

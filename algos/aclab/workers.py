@@ -92,10 +92,11 @@ class Workers:
         """Add the workers' next reports to the run's steps, episodes and metrics."""
         if not self._started:
             self._start()
-        for pipe in wait(list(self._processes), timeout=0.5):
+        ready: list[Any] = wait(list(self._processes), timeout=0.5)
+        for pipe in ready:
             process = self._processes[pipe]
             try:
-                report = pipe.recv()  # type: ignore[union-attr]
+                report = pipe.recv()
             except (EOFError, OSError):
                 process.join()
                 if process.exitcode:

@@ -19,7 +19,7 @@ from .tabular import Model
 
 LAMBDAS = (0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95, 1)
 NS = (1, 2, 4, 8, 16, 32, 64)
-CRITIC_ERRORS = (0, 0.25, 0.5, 1)  # the deviation of the critic's error, as a multiple of V's own over the states
+CRITIC_ERRORS = (0, 0.5, 1, 2)  # the deviation of the critic's error, as a multiple of V's own over the states
 MEASURES = ("squared bias", "variance", "mean squared error")
 
 
@@ -72,7 +72,7 @@ class BiasVariance:
 def measure(model: Model, policy: Array, critics: list[Array], episodes: int, rng: np.random.Generator) -> Array:
     """[critic, measure, estimator], averaged over states and actions as the policy gradient weighs them.
 
-    The bias is against Q(s, a) - critic(s): an error in the baseline is the same for every action, and moves no gradient.
+    The bias is against Q(s, a) - critic(s): an error in the baseline is shared by all actions, and moves no gradient.
     """
     q = model.solve(policy)[1]
     weights = (model.visits(policy)[:, None] * policy).ravel()

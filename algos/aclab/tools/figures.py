@@ -77,8 +77,8 @@ def against_flags(task: str, settings: list[Setting]) -> Iterator[tuple[str, Fig
         spaced, joined = len(ticks) <= 12, len(lines) <= MOST_LINES
         figure, both = panels(task, 2)
         for axes, (score, name) in zip(both, SCORES.items(), strict=True):
-            for label, line in lines.items() if joined else [("", [s for line in lines.values() for s in line])]:
-                line = sorted(line, key=lambda setting: setting.varied[flag])
+            for label, members in lines.items() if joined else [("", [s for line in lines.values() for s in line])]:
+                line = sorted(members, key=lambda setting: setting.varied[flag])
                 x = [ticks.index(setting.varied[flag]) if spaced else setting.varied[flag] for setting in line]
                 value, low, high = np.array([setting.estimates[score] for setting in line]).T
                 errors = np.maximum(0, [value - low, high - value])

@@ -90,7 +90,7 @@ def gather(paths: Sequence[Path]) -> tuple[dict[str, list[Setting]], list[str]]:
             notes.append(f"Left out: {run.folder.path} has the flags and seed of {kept.folder.path}.")
     if not groups:
         raise UserError(" ".join([f"there is no run in {', '.join(map(str, paths))}.", *notes[:3]]))
-    tasks = defaultdict(list)
+    tasks: dict[str, list[Setting]] = defaultdict(list)
     for (task, script), by_flags in sorted(groups.items()):
         members = [list(runs.values()) for runs in by_flags.values()]
         flags = [runs[0].flags for runs in members]

@@ -49,9 +49,10 @@ class Sweep:
         file = SweepFile(self.file)
         if file.method == "bayes":
             raise UserError(
-                f"a Bayesian search needs W&B's server: run `wandb sweep {shlex.quote(str(self.file))}`, then `wandb agent`."
+                f"a Bayesian search needs W&B's server: "
+                f"run `wandb sweep {shlex.quote(str(self.file))}`, then `wandb agent`."
             )
-        trials = _checked(file.trials(_by_flag(overrides), self.count), file, self.out)
+        trials = _checked(file.trials(_by_flag(overrides), self.count), file, self.out, here=not self.slurm)
         waiting = [job for job in trials if not job.finished()]
         say(f"{len(trials):,} trials in {self.out}: {len(trials) - len(waiting):,} finished, {len(waiting):,} to run.")
         if waiting:
@@ -61,7 +62,8 @@ class Sweep:
                     return self._submit(waiting)
                 self._run_here(waiting)
         print(
-            f"All {len(trials):,} trials are finished. Next: aclab report {shlex.quote(str(self.out))} --out report.html"
+            f"All {len(trials):,} trials are finished. "
+            f"Next: aclab report {shlex.quote(str(self.out))} --out report.html"
         )
 
     def _run_here(self, jobs: list["Job"]) -> None:
@@ -111,7 +113,8 @@ class Sweep:
         except (RuntimeError, ValueError, submitit.core.utils.FailedJobError) as error:
             raise UserError(f"cannot submit to Slurm: {first_line(error)}") from error
         print(
-            f"Submitted {len(jobs):,} trials as Slurm job {submitted[0].job_id.partition('_')[0]}. Logs go to {self.out / 'logs'}."
+            f"Submitted {len(jobs):,} trials as Slurm job {submitted[0].job_id.partition('_')[0]}. "
+            f"Logs go to {self.out / 'logs'}."
         )
 
 
@@ -167,7 +170,7 @@ def _by_flag(words: Sequence[str]) -> dict[str, list[str]]:
     return flags
 
 
-def _checked(trials: list[Trial], file: SweepFile, out: Path) -> list[Job]:
+def _checked(trials: list[Trial], file: SweepFile, out: Path, here: bool) -> list[Job]:
     """Parse every trial, make every environment and compare every existing folder, before any trial starts."""
     jobs: dict[str, Job] = {}
     made = set()
@@ -182,7 +185,7 @@ def _checked(trials: list[Trial], file: SweepFile, out: Path) -> list[Job]:
                 made.add(environment)
                 with make_env(args.env_id, args.env_kwargs) as env:
                     spaces_for(args, env)
-            if args.device != "auto":
+            if args.device != "auto" and here:
                 choose_device(args.device)
             if folder.read("config.json"):
                 Provenance(args).check_continues(folder, args)

@@ -170,7 +170,7 @@ class SweepFile:
             )
         return kind
 
-    def _number(self, spec: dict[str, Any], key: str, where: str, default: float | None = None) -> float:
+    def _number(self, spec: dict[str, Any], key: str, where: str, default: float = math.nan) -> float:
         try:
             if math.isfinite(number := float(spec.get(key, default))):
                 return number
@@ -197,7 +197,10 @@ class SweepFile:
                 low, high = self._bounds(name, spec)
                 return int(rng.integers(int(low), int(high), endpoint=True))
             else:
-                value = rng.uniform(*map(math.log if kind.endswith("values") else float, self._bounds(name, spec)))
+                low, high = self._bounds(name, spec)
+                value = (
+                    rng.uniform(math.log(low), math.log(high)) if kind.endswith("values") else rng.uniform(low, high)
+                )
             value = math.exp(value) if "log_" in kind else value
             step = self._number(spec, "q", name, 1)
             return float(f"{round(value / step) * step:.12g}") if kind.startswith("q_") else value

@@ -18,9 +18,7 @@ class Model:
     def __init__(self, env: Env, gamma: float) -> None:
         task: Any = env.unwrapped
         if not (hasattr(task, "P") and hasattr(task, "initial_state_distrib")):
-            raise UserError(
-                "this needs a tabular task with `P` and `initial_state_distrib`, such as FrozenLake-v1 or CliffWalking-v1."
-            )
+            raise UserError("this needs a tabular task with `P` and `initial_state_distrib`, such as FrozenLake-v1.")
         self.gamma, self.start = gamma, np.asarray(task.initial_state_distrib, float)
         self.states, self.actions = len(task.P), len(task.P[0])
         if self.states > MAX_STATES:
@@ -68,7 +66,7 @@ class Model:
 
     def sample(self, policy: Array, state: Array, action: Array, rng: np.random.Generator) -> Transitions:
         """An episode from each first state and action, as [time, episode]. Observations are state numbers."""
-        steps, over = [], np.zeros(len(state), bool)
+        steps, over = list[Transitions](), np.zeros(len(state), bool)
         while not over.all() and len(steps) < self.horizon:
             outcome = state, action, _choose(self.chance[state, action], rng)
             reward, successor = self.reward[outcome] * ~over, self.successor[outcome]
