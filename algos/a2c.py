@@ -49,7 +49,7 @@ class Args(aclab.Flags):
     gae_lambda: Fraction = 0.95  # λ: 0 trusts the critic, 1 trusts the rewards
     n_step: Size = 5  # n, the rewards before the critic takes over
     vf_coef: Weight = 0.5  # c_v, the weight of the value loss
-    ent_coef: Weight = 0.0  # c_e, the weight of the entropy bonus
+    ent_coef: Weight = 0.002  # c_e, the weight of the entropy bonus
     learning_rate: Positive = 1e-3  # Adam's step size
     anneal_lr: bool = True  # decay the learning rate linearly to zero
     max_grad_norm: Positive | None = 0.5  # longer gradients are scaled down to this

@@ -39,7 +39,7 @@ class Args(aclab.Flags):
     num_steps: Count = 16  # steps of each environment in a rollout
     n_step: Size = 16  # n, the rewards before the critic takes over
     vf_coef: Weight = 0.5  # c_v, the weight of the value loss
-    ent_coef: Weight = 0.0  # c_e, the weight of the entropy bonus
+    ent_coef: Weight = 0.002  # c_e, the weight of the entropy bonus
     learning_rate: Positive = 1e-3  # Adam's step size
     anneal_lr: bool = True  # decay the learning rate linearly to zero
     max_grad_norm: Positive | None = 0.5  # longer gradients are scaled down to this

@@ -60,16 +60,16 @@ WHITE: dict[str, Any] = {"noise_correlation": 0, "eval_every": 2500}
 CELLS = [
     *row("CartPole-v1", 100_000, 475, "ppo trpo onestep_ac"),
     *row("CartPole-v1", 200_000, 475, "a2c a3c"),
-    *row("Acrobot-v1", 200_000, -90, "ppo trpo a2c onestep_ac"),
+    *row("Acrobot-v1", 200_000, -90, "ppo trpo a2c"),
+    *row("Acrobot-v1", 150_000, -90, "onestep_ac"),
     *row("Pendulum-v1", 15_000, -165, "sac td3 ddpg", eval_episodes=100),
     *row("Pendulum-v1", 100_000, -180, "ppo trpo", eval_episodes=100),
     *row("Pendulum-v1", 300_000, -250, "a2c", eval_episodes=100),
     *row("Pendulum-v1", 100_000, -250, "onestep_ac", eval_episodes=100),
     *row("MountainCarContinuous-v0", 30_000, 90, "sac td3 ddpg"),
-    *row("LunarLander-v3", 1_000_000, 240, "ppo"),
+    *row("LunarLander-v3", 500_000, 240, "ppo"),
     # Nothing was tuned on these: discrete observations, and one sparse reward at the goal.
-    *row("FrozenLake8x8-v1", 200_000, None, "ppo trpo a2c", 3, eval_episodes=100),
-    *row("FrozenLake8x8-v1", 100_000, None, "onestep_ac", 3, eval_episodes=100),
+    *row("FrozenLake8x8-v1", 100_000, None, "ppo trpo a2c onestep_ac", 3, eval_episodes=100),
     # benchmarks/demonstrate.py writes these datasets.
     *row("MountainCar-v0", 200_000, None, "ppo", eval_episodes=100),
     *row("MountainCar-v0", 200_000, -110, "ppo", eval_episodes=100, variant="demos", demos="mountaincar/scripted-v0"),

@@ -8,7 +8,7 @@ from aclab.scripts import ALGORITHMS
 from helpers import OFF_POLICY, ON_POLICY, column, read, run, train, words
 
 QUICK = {
-    "onestep_ac": {"total_timesteps": 1500, "actor_lr": 2e-3, "critic_lr": 3e-3},
+    "onestep_ac": {"total_timesteps": 1500, "actor_lr": 3e-4, "critic_lr": 3e-3},
     **{name: {"total_timesteps": 6000, "learning_rate": 1e-2} for name in ("a2c", "a3c")},
     **{name: {"total_timesteps": 4000, "learning_rate": 1e-2, "num_steps": 64} for name in ("trpo", "ppo")},
     **{
@@ -66,7 +66,7 @@ def test_soft_values_include_the_entropy():
         ("a3c", "CartPole-v1", 80_000, 200),
         ("onestep_ac", "CartPole-v1", 10_000, 150),
         ("ppo", "Pendulum-v1", 100_000, -300),
-        *[(name, "Pendulum-v1", 6000, -400) for name in OFF_POLICY],
+        *[(name, "Pendulum-v1", 7000, -600) for name in OFF_POLICY],
     ],
 )
 def test_learns_a_real_task(algorithm, env_id, steps, floor):

@@ -51,7 +51,7 @@ class Tracker:
             resume="allow" if args.resume and mode == "online" else None,
             config={"algorithm": config["algorithm"], **config["args"]},
             allow_val_change=True,
-            dir=folder.path,
+            dir=folder.path.resolve(),  # a W&B service started elsewhere may be the one that writes
             mode=mode,
             reinit="finish_previous",
             settings=settings,
