@@ -9,7 +9,7 @@ Sutton and Barto 2018, "Reinforcement Learning: An Introduction", section 13.5. 
 - The actor's update carries no γ^t. That factor belongs to the discounted return from the first state, and would all
   but stop learning a few hundred steps into an episode. Users score the whole episode; γ only lowers the variance.
 - Networks are unstable on one correlated sample at a time. LayerNorm, normalised observations, δ in units of the
-  typical return, a small entropy bonus and Adam with a decaying rate keep them steady.
+  typical return and Adam with a decaying rate keep them steady.
 
     python algos/onestep_ac.py --env-id CartPole-v1
 """
@@ -33,7 +33,7 @@ class Args(aclab.Flags):
     actor_lr: Positive = 3e-5  # the actor's step size
     critic_lr: Positive = 3e-4  # the critic's step size
     anneal_lr: bool = True  # decay both linearly to zero
-    ent_coef: Weight = 0.001  # the weight of the entropy bonus
+    ent_coef: Weight = 0.0  # the weight of an entropy bonus; where δ is near 0 even a small one outweighs it
     shared_trunk: bool = False  # one body with two heads, in place of two networks
     hidden_size: Size = 64  # units in each hidden layer
     hidden_layers: Depth = 2  # hidden layers in each network
