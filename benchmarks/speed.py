@@ -108,11 +108,10 @@ def time_to_result(repeats: int) -> dict[str, Any]:
 
 
 def time_sweep() -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as out:
-        ours = launch(
-            ["-m", "aclab", "sweep", HERE.parent / "sweeps/ppo_lambda.yaml", "--out", out, "--jobs=2", "--eval-every=0"]
-        )
-        summaries = [json.loads(path.read_text()) for path in Path(out).glob("*/summary.json")]
+    """Its runs are kept under runs/, for `aclab report`."""
+    out, file = Path(tempfile.mkdtemp(prefix="ppo_lambda__", dir=HERE.parent / "runs")), "sweeps/ppo_lambda.yaml"
+    ours = launch(["-m", "aclab", "sweep", HERE.parent / file, "--out", out, "--jobs=2", "--eval-every=0"])
+    summaries = [json.loads(path.read_text()) for path in out.glob("*/summary.json")]
     grid = "[(lam, seed) for lam in (0, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 1) for seed in range(1, 6)]"
     theirs = launch(
         ["-c", f"import multiprocessing, peer; multiprocessing.Pool(2).starmap(peer.sweep_trial, {grid}, 1)"]

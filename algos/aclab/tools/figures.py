@@ -110,9 +110,8 @@ def one_run(run: Result) -> Figure:
     figure, grid = panels(f"{run.script} on {run.task}, seed {run.seed}", 3, max(1, -(-len(groups) // 3)), height=2.6)
     for axes, (title, metrics) in zip(grid, groups.items(), strict=False):
         for metric in metrics:
-            axes.plot(
-                *series(rows, metric), "o" if metric.startswith("eval/") else "-", label=" " + metric, markersize=4
-            )
+            steps, values = series(rows, metric)
+            axes.plot(steps, values, "o-" if len(steps) < 20 else "-", label=" " + metric, markersize=4)
         axes.set_title(title, fontsize=10)
         axes.xaxis.set_major_formatter(mpl.ticker.EngFormatter(sep=""))
         if len(metrics) > 1:
