@@ -69,6 +69,7 @@ CELLS = [
     *row("MountainCarContinuous-v0", 30_000, 90, "sac td3 ddpg"),
     *row("LunarLander-v3", 500_000, 240, "ppo"),
     # Nothing was tuned on these: discrete observations, and one sparse reward at the goal.
+    *row("FrozenLake-v1", 100_000, None, "ppo trpo a2c onestep_ac", 3, eval_episodes=100),
     *row("FrozenLake8x8-v1", 100_000, None, "ppo trpo a2c onestep_ac", 3, eval_episodes=100),
     # benchmarks/demonstrate.py writes these datasets.
     *row("MountainCar-v0", 200_000, None, "ppo", eval_episodes=100),
