@@ -101,16 +101,16 @@ def train(cell: Cell) -> dict[str, Any]:
     summaries, rows = [folder.read("summary.json") or {} for folder in folders], [folder.rows() for folder in folders]
     result: dict[str, Any] = {"seeds": seeds, "preset": folders[0].config()["args"]["preset"]}
     result["eval"] = [round(summary["eval/return"], 2) for summary in summaries]
-    result["curves"] = [thinned(*series(each, "charts/episodic_return"), cell.steps) for each in rows]
+    result["curves"] = [thinned(series(each, "charts/episodic_return"), cell.steps) for each in rows]
     if "eval_every" in cell.flags:
         for metric in ("eval/return", "critic/prediction", "critic/realised_return"):
             result[metric] = [series(each, metric)[1].round(1).tolist() for each in rows]
     return result
 
 
-def thinned(steps: Any, returns: Any, total: int, points: int = 20) -> list[float]:
+def thinned(curve: Any, total: int, points: int = 20) -> list[float]:
     """The mean training return in each twentieth of the run."""
-    dense = np.interp(np.linspace(0, total, points * 50), steps, returns)
+    dense = np.interp(np.linspace(0, total, points * 50), *curve)
     return [float(f"{mean:.4g}") for mean in dense.reshape(points, -1).mean(1)]
 
 
