@@ -33,7 +33,8 @@ def test_finds_the_best_continuous_action(algorithm):
 
 @pytest.mark.parametrize("algorithm", ON_POLICY)
 def test_finds_the_best_discrete_action(algorithm):
-    folder = train(algorithm, "Target", env_kwargs={"discrete": True}, **QUICK[algorithm])
+    flags = QUICK[algorithm] | ({"actor_lr": 2e-3} if algorithm == "onestep_ac" else {})
+    folder = train(algorithm, "Target", env_kwargs={"discrete": True}, **flags)
     assert [aclab.load(folder).act([side]) for side in (-1, 1)] == [0, 1]
     assert read(folder, "summary.json")["charts/recent_return"] > -0.1  # chance is -0.5
 
