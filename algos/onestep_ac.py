@@ -10,6 +10,8 @@ Sutton and Barto 2018, "Reinforcement Learning: An Introduction", section 13.5. 
   but stop learning a few hundred steps into an episode. Users score the whole episode; γ only lowers the variance.
 - Networks are unstable on one correlated sample at a time. LayerNorm, normalised observations, δ in units of the
   typical return and Adam with a decaying rate keep them steady.
+- Once a task is solved δ is near 0, and nothing corrects a policy that drifts. So Adam's ε is large, which lets its
+  steps shrink with δ, and the observation statistics stop moving after --norm-steps.
 
     python algos/onestep_ac.py --env-id CartPole-v1
 """
@@ -22,22 +24,25 @@ from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Independent, Normal
 
 import aclab
-from aclab import Array, Depth, Positive, Size, Weight
+from aclab import Array, Depth, Positive, Size, Steps, Weight
 
 
 @dataclass(frozen=True)
 class Args(aclab.Flags):
     algorithm = "onestep_ac"
+    needs = {"norm_steps": {"norm_obs": True}}
 
     n_step: Size = 1  # n, the rewards before the critic takes over
-    actor_lr: Positive = 3e-5  # the actor's step size
-    critic_lr: Positive = 3e-4  # the critic's step size
+    actor_lr: Positive = 2e-4  # the actor's step size
+    critic_lr: Positive = 5e-4  # the critic's step size
     anneal_lr: bool = True  # decay both linearly to zero
+    adam_eps: Positive = 1e-2  # ε: Adam does not scale up gradients that are smaller than this
     ent_coef: Weight = 0.0  # the weight of an entropy bonus; where δ is near 0 even a small one outweighs it
     shared_trunk: bool = False  # one body with two heads, in place of two networks
     hidden_size: Size = 64  # units in each hidden layer
     hidden_layers: Depth = 2  # hidden layers in each network
     norm_obs: bool = True  # standardise observations by their running mean and deviation
+    norm_steps: Steps | None = 20_000  # transitions after which those statistics stay fixed; None is never
     scale_returns: bool = True  # let the critic count in units of the typical return
 
 
@@ -92,7 +97,7 @@ class Agent(nn.Module):
 
     def __init__(self, spaces: aclab.Spaces, args: Args) -> None:
         super().__init__()
-        self.normalize = aclab.Normalizer(spaces, args.norm_obs)
+        self.normalize = aclab.Normalizer(spaces, args.norm_obs, args.norm_steps)
         body = mlp(spaces.obs_size, args)
         self.actor = Actor(spaces, args, body)
         self.critic = Critic(args, body if args.shared_trunk else mlp(spaces.obs_size, args))
@@ -131,8 +136,8 @@ def train(args: Args) -> None:
     with aclab.Run(args) as run:
         envs, hyper = run.envs, run.hyper  # hyper is args with tensors for floats, so a sweep compiles only once
         agent = Agent(run.spaces, args).to(run.device)
-        actor_optimizer = aclab.Adam(agent.actor.parameters(), args.actor_lr)
-        critic_optimizer = aclab.Adam(agent.critic.parameters(), args.critic_lr)
+        actor_optimizer = aclab.Adam(agent.actor.parameters(), args.actor_lr, eps=args.adam_eps)
+        critic_optimizer = aclab.Adam(agent.critic.parameters(), args.critic_lr, eps=args.adam_eps)
         window = aclab.Window()  # the steps whose n rewards are not all in yet
         run.track(agent, actor_optimizer=actor_optimizer, critic_optimizer=critic_optimizer, window=window)
         sample = run.acting(agent.sample)

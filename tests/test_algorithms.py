@@ -98,7 +98,16 @@ def test_worker_processes_give_the_same_run(algorithm):
             ("trpo", {name: value})
             for name, value in {"n_step": 4, "cg_steps": 1, "cg_damping": 1, "target_kl": 0.1}.items()
         ],
-        *[("onestep_ac", {name: value}) for name, value in {"n_step": 4, "shared_trunk": True, "ent_coef": 1}.items()],
+        *[
+            ("onestep_ac", {name: value})
+            for name, value in {
+                "n_step": 4,
+                "shared_trunk": True,
+                "ent_coef": 1,
+                "adam_eps": 1,
+                "norm_steps": 10,
+            }.items()
+        ],
         *[
             (name, {flag: False})
             for name in ("onestep_ac", "a2c", "trpo", "ppo")

@@ -157,6 +157,13 @@ def test_normaliser_matches_numpy_and_leaves_discrete_parts_alone():
     assert normalize(torch.ones(spaces.obs_size))[4:].tolist() == [1] * 10
 
 
+def test_normaliser_stays_fixed_past_its_limit():
+    normalize = aclab.Normalizer(spaces_of(), True, limit=2)
+    for value in (1.0, 5.0, 9.0, -9.0):
+        normalize.update(torch.tensor([[value]]))
+    assert normalize(torch.tensor([7.0, 3.0])).tolist() == pytest.approx([2, 0])  # 1 and 5: mean 3, deviation 2
+
+
 def test_return_scale():
     scale = aclab.ReturnScale(True)
     scale.update(np.zeros(2))

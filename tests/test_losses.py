@@ -70,7 +70,7 @@ def test_td_error_moves_only_the_present_value():
 
 def test_one_online_update_by_hand():
     """With heads at zero δ = 1 and π is uniform, and Adam's first step moves each bias by its learning rate."""
-    flags = {"total_timesteps": 1, "actor_lr": 0.01, "critic_lr": 0.02, "ent_coef": 0}
+    flags = {"total_timesteps": 1, "actor_lr": 0.01, "critic_lr": 0.02, "adam_eps": 1e-8}
     folder = train("onestep_ac", "Toy", env_kwargs={"action": "discrete"}, **flags)
     agent = checkpoint(folder)["agent"]
     assert agent["critic.net.1.bias"].tolist() == pytest.approx([0.02])

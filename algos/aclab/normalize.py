@@ -11,7 +11,10 @@ from .spaces import Array, Spaces
 
 
 class Normalizer(nn.Module):
-    """(x - mean) / std over all observations so far, clipped to ±10. One-hot and binary parts pass unchanged."""
+    """(x - mean) / std, clipped to ±10. One-hot and binary parts pass unchanged.
+
+    The statistics are those of all observations so far, or of the batches that fit within the first `limit`.
+    """
 
     count: Tensor
     mean: Tensor
@@ -20,9 +23,9 @@ class Normalizer(nn.Module):
     shift: Tensor
     gain: Tensor
 
-    def __init__(self, spaces: Spaces, enabled: bool) -> None:
+    def __init__(self, spaces: Spaces, enabled: bool, limit: int | None = None) -> None:
         super().__init__()
-        self._enabled = enabled and bool(spaces.measured.any())
+        self._enabled, self._limit = enabled and bool(spaces.measured.any()), limit
         self.register_buffer("count", torch.zeros(1, dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(spaces.obs_size, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(spaces.obs_size, dtype=torch.float64))
@@ -39,6 +42,8 @@ class Normalizer(nn.Module):
             return
         error = torch.as_tensor(obs, device=self.mean.device).reshape(-1, len(self.mean)) - self.mean
         share = len(error) / self.count.add_(len(error))
+        if self._limit:
+            share = share * (self.count <= self._limit)
         move = share * error.mean(0)
         self.variance.lerp_(error.square().mean(0), share).sub_(move.square()).clamp_(min=0)
         self.mean.add_(move)

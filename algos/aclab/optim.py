@@ -21,9 +21,9 @@ class Adam:
     ) -> None:
         self.parameters: list[Tensor] = list(parameters)
         self._sizes = [parameter.numel() for parameter in self.parameters]
-        self._initial_rate, self._eps, device = rate, eps, self.parameters[0].device
+        self._initial_rate, device = rate, self.parameters[0].device
         # Tensors, because a number that changed would compile the update again.
-        self.rate = torch.tensor(rate, device=device)
+        self.rate, self._eps = torch.tensor(rate, device=device), torch.tensor(eps, device=device)
         self.max_grad_norm = None if max_grad_norm is None else torch.tensor(max_grad_norm, device=device)
         self.mean, self.square = (torch.zeros(sum(self._sizes), device=device) for _ in range(2))
         self.mean_weight, self.square_weight = (torch.zeros((), device=device) for _ in range(2))  # 1 - β^t

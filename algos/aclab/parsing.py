@@ -21,6 +21,8 @@ A = TypeVar("A", bound=Flags)
 T = TypeVar("T")
 
 PRESETS = tomllib.loads(Path(__file__).with_name("presets.toml").read_text(encoding="utf-8"))
+# A run that was stored before one of these flags existed was trained as if it had this value.
+IMPLIED: dict[str, dict[str, Any]] = {"onestep_ac": {"adam_eps": 1e-8, "norm_steps": None}}
 TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -115,11 +117,13 @@ def stored_args(kind: type[A], folder: RunFolder) -> A:
     config = folder.config()
     if config["algorithm"] != kind.algorithm:
         raise UserError(f"{folder.path} is a run of {config['script']}, not of {kind.algorithm}.")
-    if unknown := config["args"].keys() - {item.name for item in fields(kind)}:
+    names = {item.name for item in fields(kind)}
+    if unknown := config["args"].keys() - names:
         raise UserError(
             f"{folder.path} has flags that this script lacks ({', '.join(unknown)}): use {config['script']}."
         )
-    return kind(**{**config["args"], "env_kwargs": ast.literal_eval(config["env_kwargs_literal"])})
+    implied = {name: value for name, value in IMPLIED.get(kind.algorithm, {}).items() if name in names}
+    return kind(**{**implied, **config["args"], "env_kwargs": ast.literal_eval(config["env_kwargs_literal"])})
 
 
 def _preset(args: Flags) -> tuple[str, dict[str, Any]]:
