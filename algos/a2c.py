@@ -36,6 +36,7 @@ Estimator = Literal["mc", "td", "nstep", "gae"]
 @dataclass(frozen=True)
 class Args(aclab.Flags):
     algorithm = "a2c"
+    checks_critic = True
     needs = {
         "gae_lambda": {"estimator": "gae", "critic_target": "gae"},
         "n_step": {"estimator": "nstep", "critic_target": "nstep"},
@@ -123,11 +124,6 @@ class Agent(nn.Module):
     def value(self, obs: Tensor) -> Tensor:
         return self.critic(self.normalize(obs))
 
-    def forecast(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """What evaluation compares with realised returns, and the bonus that it adds to each reward: none."""
-        value = self.value(obs)
-        return value, torch.zeros_like(value)
-
 
 def monte_carlo(steps: Transitions, value: Array, next_value: Array, gamma: float) -> Array:
     """A_t = r_t + γ r_t+1 + ... - V(s_t), to the episode's end. Only a time limit bootstraps."""
@@ -187,9 +183,9 @@ def train(args: Args) -> None:
         envs, hyper = run.envs, run.hyper  # hyper is args with tensors for floats, so a sweep compiles only once
         agent = Agent(run.spaces, args).to(run.device)
         optimizer = aclab.Adam(agent.parameters(), args.learning_rate, args.max_grad_norm, eps=1e-5)
-        used = (args.estimator, args.critic_target or args.estimator)
-        lookahead = math.inf if "mc" in used else args.n_step - 1 if "nstep" in used else 0
-        rollout = run.rollout(args.num_steps, lookahead)
+        estimators = {args.estimator, args.critic_target or args.estimator}
+        waits = {"mc": math.inf, "nstep": args.n_step - 1, "td": 0, "gae": 0}  # the later steps that each one needs
+        rollout = run.rollout(args.num_steps, lookahead=max(waits[name] for name in estimators))
         run.track(agent, optimizer=optimizer)
         sample, value_of = run.acting(agent.sample), run.acting(agent.value)
 
@@ -218,10 +214,11 @@ def train(args: Args) -> None:
             optimizer.scale_rate(run.remaining if args.anneal_lr else 1.0)
             steps = rollout.take()  # [time, env]
             value, next_value = aclab.values(value_of, steps)
-            advantages = {name: estimate(name, steps, value, next_value, args) for name in set(used)}
-            advantage, target = advantages[used[0]], advantages[used[1]] + value
+            advantage = estimate(args.estimator, steps, value, next_value, args)
+            error = estimate(args.critic_target, steps, value, next_value, args) if args.critic_target else advantage
+            target = value + error
             run.log(update(*rollout.flatten(steps.obs, steps.action, steps.discounted, advantage, target)))
-            if "gae" in used:
+            if "gae" in estimators:
                 run.log({"charts/lambda_weight_cut": rollout.cut_weight(steps, args.gae_lambda)})
 
 

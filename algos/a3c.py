@@ -159,9 +159,8 @@ def work(worker: aclab.Worker, shared: Agent, optimizer: aclab.Adam, args: Args)
         critic_loss = value_loss(agent.value(obs), target, unit)
         entropy = policy.entropy().mean()
         loss = actor_loss + args.vf_coef * critic_loss - args.ent_coef * entropy
-        optimizer.descend(
-            torch.autograd.grad(loss, list(agent.parameters()))
-        )  # this copy's gradient, the shared weights
+        gradient = torch.autograd.grad(loss, list(agent.parameters()))  # at this worker's copy,
+        optimizer.descend(gradient)  # but applied to the shared weights, which have moved on
         worker.log({"losses/policy_loss": actor_loss, "losses/value_loss": critic_loss, "losses/entropy": entropy})
 
 

@@ -28,6 +28,7 @@ from aclab import Batch, Count, Depth, Fraction, Positive, Rate, Size, Steps, We
 @dataclass(frozen=True)
 class Args(aclab.Flags):
     algorithm = "ddpg"
+    checks_critic = True
     bounded_actions = True
 
     env_id: str = "Pendulum-v1"  # a Gymnasium id, or module:EnvId to import the module that registers it
@@ -94,11 +95,6 @@ class Agent(nn.Module):
 
     def value(self, obs: Tensor) -> Tensor:
         return self.critic(self.normalize(obs), self.act(obs))
-
-    def forecast(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """What evaluation compares with realised returns, and the bonus that it adds to each reward: none."""
-        value = self.value(obs)
-        return value, torch.zeros_like(value)
 
 
 def n_step_target(reward: Tensor, valid: Tensor, terminated: Tensor, next_value: Tensor, gamma: float) -> Tensor:

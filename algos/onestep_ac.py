@@ -49,11 +49,8 @@ class Args(aclab.Flags):
 def mlp(inputs: int, args: Args) -> nn.Sequential:
     layers: list[nn.Module] = []
     for size in [inputs] + [args.hidden_size] * (args.hidden_layers - 1):
-        layers += [
-            nn.Linear(size, args.hidden_size),
-            nn.LayerNorm(args.hidden_size, elementwise_affine=False),
-            nn.ReLU(),
-        ]
+        norm = nn.LayerNorm(args.hidden_size, elementwise_affine=False)
+        layers += [nn.Linear(size, args.hidden_size), norm, nn.ReLU()]
     return nn.Sequential(*layers)
 
 
@@ -143,7 +140,7 @@ def train(args: Args) -> None:
         sample = run.acting(agent.sample)
 
         def update(
-            obs: Tensor, action: Tensor, discounted: Tensor, rewards: Tensor, discount: Tensor, next_obs: Tensor
+            obs: Tensor, action: Tensor, rewards: Tensor, discount: Tensor, next_obs: Tensor, discounted: Tensor
         ) -> dict[str, Tensor]:
             agent.normalize.update(obs)
             agent.critic.scale.update(discounted)
@@ -158,16 +155,15 @@ def train(args: Args) -> None:
         update = run.compile(update, calls=args.total_timesteps)
 
         while run.continues():
-            if args.anneal_lr and run.step % 100 == 0:
+            if args.anneal_lr and run.step % 100 == 0:  # often enough, and cheaper than every step
                 actor_optimizer.scale_rate(run.remaining)
                 critic_optimizer.scale_rate(run.remaining)
             window.append(envs.step(sample(envs.obs)))
             while len(window) == args.n_step or (window and window[-1].done):  # an episode's end flushes the window
                 first, last = window[0], window[-1]
                 rewards, discount = n_step_return(window, args.gamma)
-                run.log(
-                    update(*run.tensors(first.obs, first.action, last.discounted, rewards, discount, last.next_obs))
-                )
+                transition = run.tensors(first.obs, first.action, rewards, discount, last.next_obs, last.discounted)
+                run.log(update(*transition))
                 window.popleft()
 
 

@@ -10,7 +10,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -21,9 +20,9 @@ import yaml
 from aclab.folder import RunFolder
 from aclab.tools.figures import panels
 from aclab.tools.results import series
+from processes import HERE, RESULTS
 
-HERE = Path(__file__).resolve().parent
-RESULTS, RUNS = HERE / "results", HERE.parent / "runs" / "returns"
+RUNS = HERE.parent / "runs" / "returns"
 FIRST_SEED = 11  # defaults and presets were tuned on seeds from 101 up
 
 

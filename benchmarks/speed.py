@@ -1,12 +1,7 @@
 """Time aclab beside its peers, on an otherwise idle Linux machine, and update results/speed.json and speed.md."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -14,45 +9,17 @@ from typing import Any
 import tyro
 
 from cases import CASES
+from processes import HERE, RESULTS, Process, launch, script
 
-HERE = Path(__file__).resolve().parent
-RESULTS = HERE / "results"
-
-
-@dataclass
-class Process:
-    seconds: float
-    megabytes: float
-    value: float  # steps/s in the second half, or a return
+PARTS = ("environment", "acting", "update", "logging")
 
 
-def launch(command: list[Any], cores: int = 0, env: dict[str, str] | None = None) -> Process:
-    """`cores` confines the process to so many: JAX has no other way to set its threads."""
-    taskset = ["taskset", "-c", ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))] if cores else []
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
-        variables = os.environ | {"PYTHONPATH": str(HERE), "WANDB_MODE": "offline"} | (env or {})
-        began = time.perf_counter()
-        argv = [*taskset, sys.executable, *map(str, command)]
-        process = subprocess.Popen(argv, cwd=folder, env=variables, stdout=output, stderr=output)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        output.seek(0)
-        text = output.read()
-        if status:
-            sys.exit(text)
-        if not (metrics := list(Path(folder).glob("runs/*/metrics.jsonl"))):
-            return Process(
-                seconds, usage.ru_maxrss / 1024, float(text.split()[-1]) if command[0] == HERE / "peer.py" else 0
-            )
-        rows = [json.loads(line) for line in metrics[0].read_text().splitlines()]
-    return Process(
-        seconds, usage.ru_maxrss / 1024, second_half_rate(rows) if "--compile=on" in argv else rows[-1]["eval/return"]
-    )
-
-
-def second_half_rate(rows: list[dict[str, float]]) -> float:
-    """By the wall clock, so logging counts. The last row's time includes the evaluation, so its own rate is used."""
+def rate(process: Process) -> float:
+    """Steps/s in the second half, which a peer prints. Ours is by the wall clock, so logging counts."""
+    if not (rows := process.rows):
+        return float(process.last_line)
     first = next(row for row in rows if row["global_step"] >= rows[-1]["global_step"] / 2)
+    # The last row's time includes the evaluation, so its own rate is used.
     tail = (rows[-1]["global_step"] - rows[-2]["global_step"]) / rows[-1]["charts/SPS"]
     return (rows[-1]["global_step"] - first["global_step"]) / (rows[-2]["wall_seconds"] - first["wall_seconds"] + tail)
 
@@ -67,7 +34,7 @@ def time_case(name: str, repeats: int) -> dict[str, Any]:
         **case.flags,
     }
     flags |= {"preset": "none", "compile": "on", "device": "cpu", "eval_every": 0, "eval_episodes": 1}
-    ours = [HERE.parent / "algos" / f"{case.algorithm}.py", *(f"--{flag}={value}" for flag, value in flags.items())]
+    ours = script(case.algorithm, **flags)
     with tempfile.TemporaryDirectory() as cache:
 
         def run(side: str, threads: int) -> Process:
@@ -77,15 +44,18 @@ def time_case(name: str, repeats: int) -> dict[str, Any]:
 
         for side in ("aclab", *case.peers):
             tried = {threads: run(side, threads) for threads in ((1, 2) if side == "sbx" else case.threads)[::-1]}
-            threads = max(tried, key=lambda count: tried[count].value)
+            threads = max(tried, key=lambda count: rate(tried[count]))
             runs = [tried[threads], *(run(side, threads) for _ in range(repeats - 1))]
             sides[side] = {
-                "steps_per_second": [round(each.value) for each in runs],
+                "steps_per_second": [round(rate(each)) for each in runs],
                 "threads": threads,
                 "cold_seconds": round(next(iter(tried.values())).seconds, 1),
                 "warm_seconds": round(median(each.seconds for each in runs[1:]), 1) if repeats > 1 else None,
                 "megabytes": round(runs[-1].megabytes),
             }
+        if case.target > 1:
+            timed = [HERE / "breakdown.py", *ours, f"--threads={sides['aclab']['threads']}"]
+            sides["aclab"]["microseconds"] = json.loads(launch(timed, env={"TMPDIR": cache}).last_line)
     return sides
 
 
@@ -93,14 +63,12 @@ def time_to_result(repeats: int) -> dict[str, Any]:
     ours = []
     for seed in range(1, 11):
         with tempfile.TemporaryDirectory() as cache:
-            ours.append(
-                launch([HERE.parent / "algos/ppo.py", "--env-id=CartPole-v1", f"--seed={seed}"], env={"TMPDIR": cache})
-            )
+            ours.append(launch(script("ppo", env_id="CartPole-v1", seed=seed), env={"TMPDIR": cache}))
     sides = {"aclab": ours, "sb3": [launch([HERE / "peer.py", "zoo"]) for _ in range(repeats)]}
     return {
         side: {
             "seconds": round(median(run.seconds for run in runs), 1),
-            "returns": [run.value for run in runs],
+            "returns": [run.rows[-1]["eval/return"] if run.rows else float(run.last_line) for run in runs],
             "megabytes": round(max(run.megabytes for run in runs)),
         }
         for side, runs in sides.items()
@@ -110,7 +78,9 @@ def time_to_result(repeats: int) -> dict[str, Any]:
 def time_sweep() -> dict[str, Any]:
     """Its runs are kept under runs/, for `aclab report`."""
     out, file = Path(tempfile.mkdtemp(prefix="ppo_lambda__", dir=HERE.parent / "runs")), "sweeps/ppo_lambda.yaml"
-    ours = launch(["-m", "aclab", "sweep", HERE.parent / file, "--out", out, "--jobs=2", "--eval-every=0"])
+    with tempfile.TemporaryDirectory() as cache:
+        command = ["-m", "aclab", "sweep", HERE.parent / file, "--out", out, "--jobs=2", "--eval-every=0"]
+        ours = launch(command, env={"TMPDIR": cache})
     summaries = [json.loads(path.read_text()) for path in out.glob("*/summary.json")]
     grid = "[(lam, seed) for lam in (0, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 1) for seed in range(1, 6)]"
     theirs = launch(
@@ -122,14 +92,17 @@ def time_sweep() -> dict[str, Any]:
 
 def table(results: dict[str, Any]) -> str:
     lines = ["# Speed", "", "Written by `python benchmarks/speed.py`: see [the method](../../docs/benchmarks.md).", ""]
-    lines += ["| Case | Steps | Ratio | Aim | Side | Threads | Steps/s | Runs | Cold, s | Warm, s | Peak MB |"]
-    lines += ["|---" * 11 + "|"]
+    lines += [
+        "| Case | Steps | Ratio | Aim | Side | Precision | Threads | Steps/s | Runs | Cold, s | Warm, s | Peak MB |"
+    ]
+    lines += ["|---" * 12 + "|"]
     for name, case in CASES.items():
         rates = {side: median(each["steps_per_second"]) for side, each in results.get(name, {}).items()}
-        for side, rate in rates.items():
-            each, ratio = results[name][side], rate / max(rates[peer] for peer in case.peers)
+        for side, speed in rates.items():
+            each, ratio = results[name][side], speed / max(rates[peer] for peer in case.peers)
             cells = [name, f"{case.steps:,}", f"**{ratio:.2f}×**", f"{case.target}×"] if side == "aclab" else [""] * 4
-            cells += [side, each["threads"], f"{rate:,.0f}", str(len(each["steps_per_second"]))]
+            precision = case.flags.get("precision", "fp32") if side == "aclab" else "fp32"
+            cells += [side, precision, each["threads"], f"{speed:,.0f}", str(len(each["steps_per_second"]))]
             cells += [each["cold_seconds"], each["warm_seconds"] or "", each["megabytes"]]
             lines.append(f"| {' | '.join(map(str, cells))} |")
     if solved := results.get("time-to-result"):
@@ -142,10 +115,17 @@ def table(results: dict[str, Any]) -> str:
         )
     if sweep := results.get("sweep"):
         lines.append(
-            f"\n**A sweep:** the 40 trials of `sweeps/ppo_lambda.yaml` take {sweep['aclab']} s on two cores, "
-            f"{sweep['aclab'] / sweep['trials_per_core']:.2f}× their own time divided by the cores (aim 1.15×). "
-            f"The same runs in SB3 take {sweep['sb3']} s: **{sweep['sb3'] / sweep['aclab']:.1f}×** (aim 6×)."
+            f"\n**A sweep:** the 40 trials of `sweeps/ppo_lambda.yaml` take {sweep['aclab']} s on two cores "
+            f"from a cold cache, {sweep['aclab'] / sweep['trials_per_core']:.2f}× their own time divided by the cores "
+            f"(aim 1.15×). The same runs in SB3 take {sweep['sb3']} s: "
+            f"**{sweep['sb3'] / sweep['aclab']:.1f}×** (aim 6×)."
         )
+    lines += ["", "## Where aclab's time goes", "", f"| Case | µs a step | {' | '.join(map(str.title, PARTS))} |"]
+    lines += ["|---" * 6 + "|"]
+    for name in CASES:
+        if spent := results.get(name, {}).get("aclab", {}).get("microseconds"):
+            total = sum(spent.values())
+            lines.append(f"| {name} | {total:,.0f} | {' | '.join(f'{spent[part] / total:.0%}' for part in PARTS)} |")
     return "\n".join(lines) + "\n"
 
 
@@ -154,13 +134,8 @@ def main(cases: tuple[str, ...] = (*CASES, "time-to-result", "sweep"), repeats: 
     stored = RESULTS / "speed.json"
     results = json.loads(stored.read_text()) if stored.exists() else {}
     for name in cases:
-        results[name] = (
-            time_sweep()
-            if name == "sweep"
-            else time_to_result(repeats)
-            if name == "time-to-result"
-            else time_case(name, repeats)
-        )
+        whole = {"sweep": time_sweep, "time-to-result": lambda: time_to_result(repeats)}
+        results[name] = whole[name]() if name in whole else time_case(name, repeats)
         print(name, results[name], flush=True)
         stored.write_text(
             "{\n" + ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in results.items()) + "\n}\n"

@@ -146,12 +146,13 @@ def test_noise_is_standard_correlated_and_different_for_each_environment():
     )
 
 
-def test_normaliser_matches_numpy_and_leaves_discrete_parts_alone():
+@pytest.mark.parametrize("convert", [np.asarray, torch.tensor])
+def test_normaliser_matches_numpy_and_leaves_discrete_parts_alone(convert):
     spaces, rng = spaces_of("nested"), np.random.default_rng(0)
     data = rng.normal(1000, 0.5, (100, spaces.obs_size)).astype(np.float32)
     normalize = aclab.Normalizer(spaces, True)
     for part in np.split(data, [1, 2, 40]):
-        normalize.update(part)
+        normalize.update(convert(part))
     expected = (data - data.mean(0, float)) / data.std(0, float)
     np.testing.assert_allclose(normalize(torch.tensor(data))[:, :4], expected[:, :4], atol=1e-3)
     assert normalize(torch.ones(spaces.obs_size))[4:].tolist() == [1] * 10

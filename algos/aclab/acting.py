@@ -36,9 +36,8 @@ class Acting:
         for attributes, name, value in self._settings:  # the trace took this Python value for a constant
             if attributes[name] is not value:
                 self.translated = None
-        if (
-            self._untraced or list(map(Tensor.data_ptr, self._viewed)) != self._addresses
-        ):  # as after `weight.data = ...`
+        moved = list(map(Tensor.data_ptr, self._viewed)) != self._addresses  # as after `weight.data = ...`
+        if self._untraced or moved:
             self._translate(arrays)
         if self.translated:
             return self.translated(*arrays)

@@ -41,10 +41,10 @@ class Flags:
 
     algorithm: ClassVar[str]  # chooses the presets, so a renamed copy of a script keeps its original's
     bounded_actions: ClassVar[bool] = False  # whether the algorithm takes bounded Box actions only
+    checks_critic: ClassVar[bool] = False  # whether evaluation compares `Agent.value` with realised returns
     cpu_only: ClassVar[bool] = False  # whether it learns in forked workers, which neither compile nor use a GPU
-    needs: ClassVar[
-        dict[str, dict[str, Any]]
-    ] = {}  # flag → settings, one of which gives it an effect; ... is any value
+    # flag → settings, one of which gives it an effect; ... is any value
+    needs: ClassVar[dict[str, dict[str, Any]]] = {}
 
     env_id: str = "CartPole-v1"  # a Gymnasium id, or module:EnvId to import the module that registers it
     env_kwargs: dict[str, Any] = field(default_factory=dict)  # arguments of gym.make, as in "{'g': 9.8}"

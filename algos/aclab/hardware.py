@@ -16,6 +16,12 @@ from .optim import Adam
 
 CORES = torch.get_num_threads()  # before any run changes it; respects OMP_NUM_THREADS and CPU affinity
 WORTH_COMPILING = 10_000  # updates; each saves a millisecond or two, and a cold compilation costs 10-30 s
+CPU_OPTIONS = {
+    "cpp_wrapper": True,
+    "cpp.use_decompose_tanh": True,
+    "cpp.min_chunk_size": 8192,  # sharing less work than this between threads costs more than it saves
+    "pattern_matcher": False,
+}
 
 Metrics = dict[str, Tensor]
 
@@ -72,11 +78,7 @@ class Compiled:
         torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
         self._cuda = device.type == "cuda"
         options: dict[str, Any] = {"fallback_random": True, "size_asserts": False, "guard_filter_fn": _worth_checking}
-        options |= (
-            {"triton.cudagraphs": True}
-            if self._cuda
-            else {"cpp_wrapper": True, "cpp.use_decompose_tanh": True, "pattern_matcher": False}
-        )
+        options |= {"triton.cudagraphs": True} if self._cuda else CPU_OPTIONS
         self._eager, self._usual_shape = update, usual_shape
         self._graph = torch.compile(update, fullgraph=True, dynamic=False, options=options)
         self.failed = False
@@ -89,9 +91,8 @@ class Compiled:
                 return self._graph(*args)
             torch.compiler.cudagraph_mark_step_begin()
             metrics = self._graph(*args)
-            return dict(
-                zip(metrics, torch.stack(list(metrics.values())), strict=True)
-            )  # the next replay overwrites them
+            copies = torch.stack(list(metrics.values()))  # the next replay overwrites the originals
+            return dict(zip(metrics, copies, strict=True))
         except torch._dynamo.exc.TorchDynamoException as error:
             say(f"The update could not be compiled ({first_line(error)}), so it runs eagerly, which is slower.")
             self.failed = True

@@ -164,7 +164,8 @@ class Monitor:
     def _evaluate(self) -> dict[str, float]:
         agent, episodes = self._agent, self._args.eval_episodes
         scores = self._evaluator.score(agent["act"], episodes)
-        if "forecast" in agent:
+        if "forecast" in agent or self._args.checks_critic:
+            forecast = agent.get("forecast", lambda obs: (agent["value"](obs), np.zeros(len(obs))))
             policy, count = agent.get("sample", agent["act"]), min(episodes, CRITIC_EPISODES)
-            scores |= self._evaluator.check_critic(policy, agent["forecast"], self._args.gamma, count)
+            scores |= self._evaluator.check_critic(policy, forecast, self._args.gamma, count)
         return scores

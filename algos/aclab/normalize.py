@@ -4,6 +4,9 @@ A float64 statistic has the shape [1] and never []: torch 2.13's compiler takes 
 silently drops updates to it.
 """
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -40,15 +43,20 @@ class Normalizer(nn.Module):
         """Pool the moments of a batch of [..., obs_size] with the running ones."""
         if not self._enabled:
             return
-        error = torch.as_tensor(obs, device=self.mean.device).reshape(-1, len(self.mean)) - self.mean
-        share = len(error) / self.count.add_(len(error))
-        if self._limit:
-            share = share * (self.count <= self._limit)
-        move = share * error.mean(0)
-        self.variance.lerp_(error.square().mean(0), share).sub_(move.square()).clamp_(min=0)
-        self.mean.add_(move)
-        self.shift.copy_(self.mean * self.measured)
-        self.gain.copy_((self.variance + 1e-12).rsqrt().where(self.measured, 1.0))
+        parts: list[Any] = [self.count, self.mean, self.variance, self.measured, self.shift, self.gain]
+        if isinstance(obs, np.ndarray) and parts[0].is_cpu:  # on a step's few rows NumPy is several times faster
+            parts = [part.numpy() for part in parts]
+        else:
+            obs = torch.as_tensor(obs, device=self.mean.device)
+        count, mean, variance, measured, shift, gain = parts
+        error = obs.reshape(-1, len(mean)) - mean
+        count += len(error)
+        weight = (count <= self._limit) / count if self._limit else 1 / count  # of each new row
+        move = weight * error.sum(0)
+        variance[:] = (variance + weight * (error * error - variance).sum(0) - move * move).clip(min=0)
+        mean += move
+        shift[:] = mean * measured
+        gain[:] = (variance + 1e-12) ** -0.5 * measured + ~measured
 
 
 class ReturnScale(nn.Module):
