@@ -50,7 +50,7 @@ class Args(aclab.Flags):
     kl_coef: Weight = 3.0  # β, the weight of the KL penalty
     target_kl: Positive | None = None  # skip a rollout's remaining epochs once the KL passes this
     vf_coef: Weight = 0.5  # c_v, the weight of the value loss
-    ent_coef: Weight = 0.0  # c_e, the weight of the entropy bonus
+    ent_coef: Weight = 0.01  # c_e, the weight of the entropy bonus, which keeps π from settling too early
     learning_rate: Positive = 5e-4  # Adam's step size
     anneal_lr: bool = True  # decay the learning rate linearly to zero
     max_grad_norm: Positive | None = 0.5  # longer gradients are scaled down to this
