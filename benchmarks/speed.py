@@ -8,6 +8,7 @@ from typing import Any
 
 import tyro
 
+from aclab.hardware import cpu_has_bfloat16
 from cases import CASES
 from processes import HERE, RESULTS, Process, launch, script
 
@@ -105,6 +106,8 @@ def table(results: dict[str, Any]) -> str:
             cells += [side, precision, each["threads"], f"{speed:,.0f}", str(len(each["steps_per_second"]))]
             cells += [each["cold_seconds"], each["warm_seconds"] or "", each["megabytes"]]
             lines.append(f"| {' | '.join(map(str, cells))} |")
+    if missing := [name for name in CASES if name not in results]:
+        lines += ["", f"Not measured: {', '.join(missing)}."]
     if solved := results.get("time-to-result"):
         ours, sb3 = solved["aclab"], solved["sb3"]
         lines.append(
@@ -134,6 +137,9 @@ def main(cases: tuple[str, ...] = (*CASES, "time-to-result", "sweep"), repeats: 
     stored = RESULTS / "speed.json"
     results = json.loads(stored.read_text()) if stored.exists() else {}
     for name in cases:
+        if name.endswith("bf16") and not cpu_has_bfloat16():
+            print(name, "is skipped: this CPU has no bf16 instructions.")
+            continue
         whole = {"sweep": time_sweep, "time-to-result": lambda: time_to_result(repeats)}
         results[name] = whole[name]() if name in whole else time_case(name, repeats)
         print(name, results[name], flush=True)

@@ -127,6 +127,13 @@ def test_an_update_that_cannot_be_compiled_runs_eagerly(monkeypatch, capsys):
     assert capsys.readouterr().err.count("could not be compiled") == 1
 
 
+@pytest.mark.parametrize("has", [False, True])
+def test_bf16_says_when_the_cpu_lacks_it(has, monkeypatch, capsys):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_bf16": has})
+    train("ddpg", precision="bf16", device="cpu")
+    assert ("no bf16 instructions" in capsys.readouterr().err) != has
+
+
 def test_bf16_stays_close_to_fp32_and_saves_fp32():
     full, reduced = (train("sac", run_dir=kind, precision=kind) for kind in ("fp32", "bf16"))
     assert column(reduced, "losses/qf_loss") == pytest.approx(column(full, "losses/qf_loss"), rel=0.05)

@@ -49,6 +49,10 @@ def configure(threads: int, device: torch.device) -> None:
         torch.cuda.set_device(device)
 
 
+def cpu_has_bfloat16() -> bool:
+    return any(has for name, has in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
+
+
 def will_compile(mode: str, calls: float, device: torch.device) -> bool:
     """Decided by the flags and never by a clock, so that a seed always gives the same run."""
     if mode == "off" or (mode == "auto" and calls < WORTH_COMPILING):

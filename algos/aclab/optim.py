@@ -42,11 +42,11 @@ class Adam:
         if self.max_grad_norm is not None:
             gradient *= (self.max_grad_norm / (gradient.norm() + 1e-6)).clamp(max=1)
         self.mean.lerp_(gradient, 1 - BETAS[0])
-        self.square.lerp_(gradient.square(), 1 - BETAS[1])
+        self.square.lerp_(gradient.square_(), 1 - BETAS[1])
         self.mean_weight.mul_(BETAS[0]).add_(1 - BETAS[0])
         self.square_weight.mul_(BETAS[1]).add_(1 - BETAS[1])
         root = self.square_weight.sqrt()
-        step = self.mean * (self.rate * root / self.mean_weight) / (self.square.sqrt() + self._eps * root)
+        step = (self.mean * (self.rate * root / self.mean_weight)).div_(self.square.sqrt().add_(self._eps * root))
         for parameter, part in zip(self.parameters, step.split(self._sizes), strict=True):
             parameter.sub_(part.view_as(parameter))
 

@@ -16,7 +16,7 @@ from . import hardware, products
 from .acting import Acting
 from .checkpoints import Checkpoints
 from .envs import Envs
-from .errors import Interrupted, NotFinite, UserError, first_line
+from .errors import Interrupted, NotFinite, UserError, first_line, say
 from .flags import Flags, check_ranges
 from .folder import RunFolder
 from .monitor import Monitor
@@ -50,6 +50,9 @@ class Run(Generic[A]):
             eval_every=-(-args.total_timesteps // 5) if args.eval_every is None else args.eval_every,
         )
         hardware.configure(hardware.choose_threads(args), self.device)
+        self._bfloat16 = getattr(args, "precision", "fp32") == "bf16"
+        if self._bfloat16 and self.device.type == "cpu" and not hardware.cpu_has_bfloat16():
+            say("This CPU has no bf16 instructions, so --precision bf16 is many times slower than fp32.")
         self._provenance = Provenance(args)
         self._provenance.config |= {"device": str(self.device), "compiled": False}
         given = args.resume or args.run_dir
@@ -173,9 +176,8 @@ class Run(Generic[A]):
             if self.device.type == "cuda":
                 hardware.pin_addresses(part for part in self._parts.values() if isinstance(part, Adam))
             result = hardware.Compiled(result, self.device, self._usual_shape)
-        bfloat16 = getattr(self.args, "precision", "fp32") == "bf16"
-        products.tune((part for part in self._parts.values() if isinstance(part, nn.Module)), bfloat16)
-        return cast(Update, products.updating(result) if bfloat16 else result)
+        products.tune((part for part in self._parts.values() if isinstance(part, nn.Module)), self._bfloat16)
+        return cast(Update, products.updating(result) if self._bfloat16 else result)
 
     def log(self, metrics: Mapping[str, Tensor | float]) -> None:
         """Each value is averaged into the next row of metrics."""
