@@ -59,8 +59,7 @@ WHITE: dict[str, Any] = {"noise_correlation": 0, "eval_every": 2500}
 CELLS = [
     *row("CartPole-v1", 100_000, 475, "ppo trpo"),
     *row("CartPole-v1", 200_000, 475, "a2c a3c onestep_ac"),
-    *row("Acrobot-v1", 200_000, -90, "ppo trpo a2c"),
-    *row("Acrobot-v1", 150_000, -90, "onestep_ac"),
+    *row("Acrobot-v1", 200_000, -90, "ppo trpo a2c onestep_ac"),
     *row("Pendulum-v1", 15_000, -165, "sac td3 ddpg", eval_episodes=100),
     *row("Pendulum-v1", 100_000, -180, "ppo trpo", eval_episodes=100),
     *row("Pendulum-v1", 300_000, -250, "a2c", eval_episodes=100),
