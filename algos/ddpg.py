@@ -48,7 +48,7 @@ class Args(aclab.Flags):
     hidden_layers: Depth = 2  # hidden layers in each network
     layer_norm: bool = False  # LayerNorm in the critic, which bounds how it extrapolates
     norm_obs: bool = True  # standardise observations by their running mean and deviation
-    precision: Literal["fp32", "bf16"] = "fp32"  # of the hidden layers; bf16 is fast only on hardware that has it
+    precision: Literal["auto", "fp32", "bf16"] = "auto"  # of the hidden layers; auto is bf16 where that is faster
 
 
 def mlp(inputs: int, outputs: int, args: Args, layer_norm: bool = False) -> nn.Sequential:

@@ -71,5 +71,4 @@ CASES = {
     "ppo-no-compiler": ppo("CartPole-v1", 20_480, 4, 128, 4, 128, env={"CXX": "no-compiler"}),
     "sac-no-compiler": replace(off_policy("sac", target=1), env={"CXX": "no-compiler"}),
     "sac-humanoid": off_policy("sac", "Humanoid-v5", target=1),
-    **{f"{name}-bf16": off_policy(name, precision="bf16") for name in ("sac", "td3", "ddpg")},
 }

@@ -20,6 +20,7 @@ class Process:
     megabytes: float
     last_line: str
     rows: list[dict[str, float]]  # the metrics of the run that it made, if any
+    config: dict[str, Any]  # and its config.json
 
 
 def script(algorithm: str, **flags: Any) -> list[Any]:
@@ -41,4 +42,6 @@ def launch(command: list[Any], cores: int = 0, env: dict[str, str] | None = None
         if status:
             sys.exit(text)
         lines = [line for file in Path(folder).glob("runs/*/metrics.jsonl") for line in file.read_text().splitlines()]
-    return Process(seconds, usage.ru_maxrss / 1024, text.rstrip().rpartition("\n")[2], list(map(json.loads, lines)))
+        config = next((json.loads(file.read_text()) for file in Path(folder).glob("runs/*/config.json")), {})
+    rows = list(map(json.loads, lines))
+    return Process(seconds, usage.ru_maxrss / 1024, text.rstrip().rpartition("\n")[2], rows, config)

@@ -8,7 +8,6 @@ from typing import Any
 
 import tyro
 
-from aclab.hardware import cpu_has_bfloat16
 from cases import CASES
 from processes import HERE, RESULTS, Process, launch, script
 
@@ -39,20 +38,34 @@ def time_case(name: str, repeats: int) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as cache:
 
         def run(side: str, threads: int) -> Process:
-            if side == "aclab":  # the compiler keeps its cache in the temporary folder, so the first run is cold
-                return launch([*ours, f"--threads={threads}"], env={"TMPDIR": cache, **case.env})
-            return launch([HERE / "peer.py", name, side, threads], cores=threads if side == "sbx" else 0)
+            if side in case.peers:
+                return launch([HERE / "peer.py", name, side, threads], cores=threads if side == "sbx" else 0)
+            # The compiler keeps its cache in the temporary folder, so the first run is cold.
+            command = [*ours, f"--threads={threads}", *["--precision=fp32"] * (side == "aclab fp32")]
+            return launch(command, env={"TMPDIR": cache, **case.env})
 
-        for side in ("aclab", *case.peers):
-            tried = {threads: run(side, threads) for threads in ((1, 2) if side == "sbx" else case.threads)[::-1]}
+        runs: dict[str, list[Process]] = {}
+        for side in ("aclab", "aclab fp32", *case.peers):
+            counts = (1, 2) if side == "sbx" else case.threads
+            if side == "aclab fp32":
+                if sides["aclab"]["precision"] == "fp32" or case.target == 1:
+                    continue
+                counts = (sides["aclab"]["threads"],)
+            tried = {threads: run(side, threads) for threads in counts[::-1]}
             threads = max(tried, key=lambda count: rate(tried[count]))
-            runs = [tried[threads], *(run(side, threads) for _ in range(repeats - 1))]
+            runs[side] = [tried[threads]]
             sides[side] = {
-                "steps_per_second": [round(rate(each)) for each in runs],
+                "precision": tried[threads].config.get("precision", "fp32"),
                 "threads": threads,
                 "cold_seconds": round(next(iter(tried.values())).seconds, 1),
-                "warm_seconds": round(median(each.seconds for each in runs[1:]), 1) if repeats > 1 else None,
-                "megabytes": round(runs[-1].megabytes),
+            }
+        for side in [*runs] * (repeats - 1):  # in turn, so that a slow spell of the machine falls on every side
+            runs[side].append(run(side, sides[side]["threads"]))
+        for side, made in runs.items():
+            sides[side] |= {
+                "steps_per_second": [round(rate(each)) for each in made],
+                "warm_seconds": round(median(each.seconds for each in made[1:]), 1) if repeats > 1 else None,
+                "megabytes": round(made[-1].megabytes),
             }
         if case.target > 1:
             timed = [HERE / "breakdown.py", *ours, f"--threads={sides['aclab']['threads']}"]
@@ -102,8 +115,10 @@ def table(results: dict[str, Any]) -> str:
         for side, speed in rates.items():
             each, ratio = results[name][side], speed / max(rates[peer] for peer in case.peers)
             cells = [name, f"{case.steps:,}", f"**{ratio:.2f}×**", f"{case.target}×"] if side == "aclab" else [""] * 4
-            precision = case.flags.get("precision", "fp32") if side == "aclab" else "fp32"
-            cells += [side, precision, each["threads"], f"{speed:,.0f}", str(len(each["steps_per_second"]))]
+            if side == "aclab fp32":
+                cells[2] = f"{ratio:.2f}×"
+            cells += [side.split()[0], each["precision"], each["threads"]]
+            cells += [f"{speed:,.0f}", str(len(each["steps_per_second"]))]
             cells += [each["cold_seconds"], each["warm_seconds"] or "", each["megabytes"]]
             lines.append(f"| {' | '.join(map(str, cells))} |")
     if missing := [name for name in CASES if name not in results]:
@@ -137,9 +152,6 @@ def main(cases: tuple[str, ...] = (*CASES, "time-to-result", "sweep"), repeats: 
     stored = RESULTS / "speed.json"
     results = json.loads(stored.read_text()) if stored.exists() else {}
     for name in cases:
-        if name.endswith("bf16") and not cpu_has_bfloat16():
-            print(name, "is skipped: this CPU has no bf16 instructions.")
-            continue
         whole = {"sweep": time_sweep, "time-to-result": lambda: time_to_result(repeats)}
         results[name] = whole[name]() if name in whole else time_case(name, repeats)
         print(name, results[name], flush=True)

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import aclab
+from aclab import hardware
 from aclab.acting import Acting
 from aclab.scripts import ALGORITHMS
 from helpers import EXACT, ON_POLICY, assert_same_run, checkpoint, column, read, run, script, spaces_of, train
@@ -132,6 +133,40 @@ def test_bf16_says_when_the_cpu_lacks_it(has, monkeypatch, capsys):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_bf16": has})
     train("ddpg", precision="bf16", device="cpu")
     assert ("no bf16 instructions" in capsys.readouterr().err) != has
+
+
+@pytest.mark.parametrize(("has", "width", "chosen"), [(True, 256, "bf16"), (True, 64, "fp32"), (False, 256, "fp32")])
+def test_auto_precision_is_recorded_and_is_the_run_that_it_names(has, width, chosen, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has})
+    flags = {"hidden_size": width, "device": "cpu", "threads": 1, "total_timesteps": 48}
+    auto = train("ddpg", **flags)
+    assert read(auto, "config.json")["precision"] == chosen
+    for kind in ("fp32", "bf16"):
+        losses = column(train("ddpg", run_dir=kind, precision=kind, **flags), "losses/qf_loss")
+        assert (losses == column(auto, "losses/qf_loss")) == (kind == chosen)
+
+
+def test_auto_precision_follows_a_run_to_another_machine(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    train("ddpg", hidden_size=256, device="cpu", threads=1, total_timesteps=48)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": False})
+    assert read(run("ddpg", ["--resume=run", "--total-timesteps=56"]), "config.json")["precision"] == "fp32"
+
+
+@pytest.mark.parametrize("rounds", [False, True])
+def test_wide_fp32_products_are_never_rounded_to_bf16(rounds, monkeypatch):
+    def product(a, b):  # `rounds` is a CPU whose oneDNN takes up the leave to round, as those with AMX do
+        allowed = torch.backends.mkldnn.matmul.fp32_precision == "bf16"
+        return torch.mm(a.bfloat16().float(), b.bfloat16().float()) if rounds and allowed else torch.mm(a, b)
+
+    monkeypatch.setattr(torch.Tensor, "__matmul__", product)
+    a, b = torch.randn(2, 256, 256, generator=torch.Generator().manual_seed(0))
+    try:
+        hardware.use_onednn(True)
+        for thin in (b, b[:, :14]):
+            np.testing.assert_allclose(a @ thin, a.double().numpy() @ thin.double().numpy(), atol=1e-3)
+    finally:
+        hardware.use_onednn(False)
 
 
 def test_bf16_stays_close_to_fp32_and_saves_fp32():

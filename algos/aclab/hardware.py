@@ -36,21 +36,49 @@ def choose_device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def is_wide(args: Flags) -> bool:
+    """Whether the time goes into matrix products. On narrow networks, whatever speeds those up costs more to start."""
+    return getattr(args, "hidden_size", 0) >= 256
+
+
 def choose_threads(args: Flags) -> int:
-    """Narrow networks are slower on several threads than on one."""
-    return args.threads or (min(CORES, 4) if getattr(args, "hidden_size", 0) >= 256 else 1)
+    return args.threads or (min(CORES, 4) if is_wide(args) else 1)
 
 
-def configure(threads: int, device: torch.device) -> None:
+def choose_precision(args: Flags, device: torch.device) -> str:
+    """`auto` takes bf16 only where it is known to be faster: wide networks on x86 processors that have it."""
+    precision: str = getattr(args, "precision", "fp32")
+    if precision == "auto":
+        return "bf16" if is_wide(args) and device.type == "cpu" and cpu_has("avx512_bf16") else "fp32"
+    if precision == "bf16" and device.type == "cpu" and not cpu_has("bf16"):
+        say("This CPU has no bf16 instructions, so --precision bf16 is many times slower than fp32.")
+    return precision
+
+
+def configure(threads: int, device: torch.device, wide: bool = False) -> None:
     threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1})  # NumPy's idle threads spin on the cores torch needs
     torch.set_num_threads(threads)
+    use_onednn(wide and device.type == "cpu" and cpu_has("avx512_bf16"))
     torch.distributions.Distribution.set_default_validate_args(False)
     if device.index is not None:
         torch.cuda.set_device(device)
 
 
-def cpu_has_bfloat16() -> bool:
-    return any(has for name, has in torch.cpu.get_capabilities().items() if name.endswith("bf16"))
+def use_onednn(wanted: bool) -> None:
+    """Compute fp32 products with oneDNN, which on AMD's AVX-512 processors takes half of MKL's time.
+
+    torch calls oneDNN only when it is allowed to round to bf16. Where it would really round, MKL is kept.
+    """
+    products: Any = torch.backends.mkldnn.matmul
+    products.fp32_precision = "bf16" if wanted else "ieee"
+    if wanted:
+        probe = torch.full((256, 256), 1 + 2**-20)
+        if not torch.equal(probe @ torch.eye(256), probe):
+            products.fp32_precision = "ieee"
+
+
+def cpu_has(instructions: str) -> bool:
+    return any(has for name, has in torch.cpu.get_capabilities().items() if name.endswith(instructions))
 
 
 def will_compile(mode: str, calls: float, device: torch.device) -> bool:

@@ -50,10 +50,8 @@ class Monitor:
     def open(self, folder: RunFolder, config: dict[str, Any], began: float) -> None:
         args, step = self._args, self._envs.steps
         self._folder, self._began = folder, began - self._seconds
-        threads, mode = (
-            f"{args.threads} thread{'s' * (args.threads != 1)}",
-            "compiled" if config["compiled"] else "eager",
-        )
+        threads = f"{args.threads} thread{'s' * (args.threads != 1)}"
+        mode = f"{config['precision']}, {'compiled' if config['compiled'] else 'eager'}"
         resumed = f", resumed at {step:,}" if step else ""
         say(
             f"{config['script']} on {args.env_id}: seed {args.seed}, preset {args.preset}, "

@@ -61,6 +61,7 @@ class Provenance:
             say(f"{self.script.name} has changed since this run began; the run folder keeps both versions.")
         self.config = {
             **stored,
+            **{name: self.config[name] for name in ("device", "precision", "compiled") if name in self.config},
             "edited": stored["edited"] or self.config["edited"],
             "args": {**self.config["args"], "run_dir": stored["args"]["run_dir"], "resume": None},
         }

@@ -16,7 +16,7 @@ from . import hardware, products
 from .acting import Acting
 from .checkpoints import Checkpoints
 from .envs import Envs
-from .errors import Interrupted, NotFinite, UserError, first_line, say
+from .errors import Interrupted, NotFinite, UserError, first_line
 from .flags import Flags, check_ranges
 from .folder import RunFolder
 from .monitor import Monitor
@@ -49,12 +49,11 @@ class Run(Generic[A]):
             log_every=args.log_every or max(1, args.total_timesteps // 200),
             eval_every=-(-args.total_timesteps // 5) if args.eval_every is None else args.eval_every,
         )
-        hardware.configure(hardware.choose_threads(args), self.device)
-        self._bfloat16 = getattr(args, "precision", "fp32") == "bf16"
-        if self._bfloat16 and self.device.type == "cpu" and not hardware.cpu_has_bfloat16():
-            say("This CPU has no bf16 instructions, so --precision bf16 is many times slower than fp32.")
+        hardware.configure(hardware.choose_threads(args), self.device, hardware.is_wide(args))
+        precision = hardware.choose_precision(args, self.device)
+        self._bfloat16 = precision == "bf16"
         self._provenance = Provenance(args)
-        self._provenance.config |= {"device": str(self.device), "compiled": False}
+        self._provenance.config |= {"device": str(self.device), "precision": precision, "compiled": False}
         given = args.resume or args.run_dir
         self.folder = (
             RunFolder(given) if given else RunFolder.named(args.env_id, self._provenance.script.stem, args.seed)
