@@ -56,6 +56,7 @@ MUJOCO = {
 }
 CONTINUOUS = "mountaincar/continuous-v0"
 WHITE: dict[str, Any] = {"noise_correlation": 0, "eval_every": 2500}
+PAIRED = [("Pendulum-v1", 10_000, {"hidden_size": 256, "eval_episodes": 100}), ("HalfCheetah-v5", 30_000, {})]
 CELLS = [
     *row("CartPole-v1", 100_000, 475, "ppo trpo"),
     *row("CartPole-v1", 200_000, 475, "a2c a3c onestep_ac"),
@@ -76,6 +77,12 @@ CELLS = [
     *row("MountainCarContinuous-v0", 15_000, 90, "sac", variant="white-noise+demos", demos=CONTINUOUS, **WHITE),
     *row(
         "Hopper-v5", 30_000, None, "ddpg td3", 3, variant="small", hidden_size=64, learning_rate=1e-3, eval_every=2500
+    ),
+    *(
+        cell
+        for env_id, steps, flags in PAIRED
+        for name in ("fp32", "bf16")
+        for cell in row(env_id, steps, None, "ddpg td3 sac", 3, variant=name, precision=name, compile="on", **flags)
     ),
     *(
         Cell(algorithm, f"{name}-v5", 10**6 if len(targets) == 3 else 500_000, target, 5 if len(targets) == 3 else 3)
