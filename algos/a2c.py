@@ -10,7 +10,9 @@ critic is steady, and wrong by its own error. The four estimators differ only in
 Mnih et al. 2016, "Asynchronous Methods for Deep Reinforcement Learning", arXiv:1602.01783, made synchronous; GAE is
 from Schulman et al. 2016, arXiv:1506.02438. Departures from the paper:
 - Adam with a decaying rate replaces RMSProp, the networks have LayerNorm, observations are normalised, and returns
-  count in units of the typical one.
+  count in units of the typical one. There is no entropy bonus unless you ask for one.
+- tanh keeps a Gaussian's mean within the action bounds. Beyond them every sample is clipped to the same action, so
+  nothing is explored, and with no trust region the mean soon gets there.
 - n means n. A step waits until the n-1 after it have been taken (for mc, until its episode ends), so every estimator
   has the same batch size and number of updates, and a step that waited comes from a slightly older policy.
 - GAE does stop at the rollout's edge: charts/lambda_weight_cut is the share of its weight that falls beyond.
@@ -50,13 +52,14 @@ class Args(aclab.Flags):
     gae_lambda: Fraction = 0.95  # λ: 0 trusts the critic, 1 trusts the rewards
     n_step: Size = 5  # n, the rewards before the critic takes over
     vf_coef: Weight = 0.5  # c_v, the weight of the value loss
-    ent_coef: Weight = 0.002  # c_e, the weight of the entropy bonus
+    ent_coef: Weight = 0.0  # c_e, the weight of the entropy bonus
     learning_rate: Positive = 1e-3  # Adam's step size
     anneal_lr: bool = True  # decay the learning rate linearly to zero
     max_grad_norm: Positive | None = 0.5  # longer gradients are scaled down to this
     hidden_size: Size = 64  # units in each hidden layer
     hidden_layers: Depth = 2  # hidden layers in each network
     layer_norm: bool = True  # hidden layers of LayerNorm and ReLU, in place of tanh
+    squash_mean: bool = True  # keep the mean of bounded actions within the bounds, with tanh
     norm_obs: bool = True  # standardise observations by their running mean and deviation
     scale_returns: bool = True  # let the critic count in units of the typical return
 
@@ -84,12 +87,13 @@ class Actor(nn.Module):
         super().__init__()
         self.net = mlp(spaces.obs_size, spaces.action_size, args)
         self.log_std = nn.Parameter(torch.full((spaces.action_size,), -0.5)) if spaces.continuous else None
+        self.squash = nn.Tanh() if args.squash_mean and spaces.bounded else nn.Identity()
         self.split = aclab.SplitLogits(spaces)
 
     def forward(self, obs: Tensor) -> Distribution:
         if self.log_std is None:
             return Independent(Categorical(logits=self.split(self.net(obs))), 1)
-        return Independent(Normal(self.net(obs), self.log_std.exp()), 1)
+        return Independent(Normal(self.squash(self.net(obs)), self.log_std.exp()), 1)
 
 
 class Critic(nn.Module):

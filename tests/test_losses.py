@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
 from torch.nn.utils import parameters_to_vector
 
@@ -33,6 +34,14 @@ def test_clipping_removes_only_the_gain_from_going_too_far():
     objective.backward()
     assert objective.item() == pytest.approx((1.2 + 0.5 - 1.5 - 0.8) / 4)
     assert ratio.grad.tolist() == [0, 0.25, -0.25, 0]
+
+
+@pytest.mark.parametrize(("limit", "squash", "mean"), [(5, True, math.tanh(3)), (5, False, 3), (np.inf, True, 3)])
+def test_a2c_keeps_its_mean_within_bounds_that_exist(limit, squash, mean):
+    a2c = script("a2c")
+    actor = a2c.Actor(aclab.Spaces(Box(-1, 1, (1,)), Box(-limit, limit, (1,))), a2c.Args(squash_mean=squash))
+    actor.net[-1].bias.data.fill_(3)
+    assert actor(torch.zeros(1, 1)).mean.item() == pytest.approx(mean)
 
 
 def test_kl_penalty():

@@ -22,7 +22,10 @@ T = TypeVar("T")
 
 PRESETS = tomllib.loads(Path(__file__).with_name("presets.toml").read_text(encoding="utf-8"))
 # A run that was stored before one of these flags existed was trained as if it had this value.
-IMPLIED: dict[str, dict[str, Any]] = {"onestep_ac": {"adam_eps": 1e-8, "norm_steps": None}}
+IMPLIED: dict[str, dict[str, Any]] = {
+    "onestep_ac": {"adam_eps": 1e-8, "norm_steps": None},
+    "a2c": {"squash_mean": False},
+}
 TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
