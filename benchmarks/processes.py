@@ -42,6 +42,6 @@ def launch(command: list[Any], cores: int = 0, env: dict[str, str] | None = None
         if status:
             sys.exit(text)
         lines = [line for file in Path(folder).glob("runs/*/metrics.jsonl") for line in file.read_text().splitlines()]
-        config = next((json.loads(file.read_text()) for file in Path(folder).glob("runs/*/config.json")), {})
-    rows = list(map(json.loads, lines))
+        configs = [json.loads(file.read_text()) for file in Path(folder).glob("runs/*/config.json")]
+    rows, config = list(map(json.loads, lines)), configs[0] if configs else {}
     return Process(seconds, usage.ru_maxrss / 1024, text.rstrip().rpartition("\n")[2], rows, config)

@@ -25,7 +25,8 @@ def rate(process: Process) -> float:
 
 
 def time_case(name: str, repeats: int) -> dict[str, Any]:
-    case, sides = CASES[name], {}
+    case = CASES[name]
+    sides: dict[str, Any] = {}
     # A short run would log far more often, for each step, than a real one; so log as a run of 200,000 steps does.
     flags = {
         "env_id": case.env_id,

@@ -69,7 +69,7 @@ def use_onednn(wanted: bool) -> None:
 
     torch calls oneDNN only when it is allowed to round to bf16. Where it would really round, MKL is kept.
     """
-    products: Any = torch.backends.mkldnn.matmul
+    products = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     products.fp32_precision = "bf16" if wanted else "ieee"
     if wanted:
         probe = torch.full((256, 256), 1 + 2**-20)
