@@ -10,7 +10,7 @@ critic is steady, and wrong by its own error. The four estimators differ only in
 Mnih et al. 2016, "Asynchronous Methods for Deep Reinforcement Learning", arXiv:1602.01783, made synchronous; GAE is
 from Schulman et al. 2016, arXiv:1506.02438. Departures from the paper:
 - Adam with a decaying rate replaces RMSProp, the networks have LayerNorm, observations are normalised, and returns
-  count in units of the typical one. There is no entropy bonus unless you ask for one.
+  count in units of the typical one. c_e is 0, except in the CartPole preset.
 - tanh keeps a Gaussian's mean within the action bounds. Beyond them every sample is clipped to the same action, so
   nothing is explored, and with no trust region the mean soon gets there.
 - n means n. A step waits until the n-1 after it have been taken (for mc, until its episode ends), so every estimator
