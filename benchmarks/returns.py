@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import tyro
 import yaml
+from scipy.stats import ttest_rel
 
 from aclab.folder import RunFolder
 from aclab.tools.figures import panels
@@ -131,9 +132,23 @@ def table(results: dict[str, Any]) -> str:
             cells = [*cell.name.split("/"), result["preset"], f"{cell.steps:,}", f"**{mean:,.{digits or 1}f}**", aim]
             cells += [f"{training:,.{digits}f}", ", ".join(f"{score:.{digits}f}" for score in result["eval"])]
             lines.append(f"| {' | '.join(cells)} |")
+    lines += precision_table(results)
     if missing := [cell.name for cell in CELLS if cell.name not in results]:
         lines += ["", f"Not measured: {', '.join(missing)}."]
     return "\n".join(lines) + "\n"
+
+
+def precision_table(results: dict[str, Any]) -> list[str]:
+    lines = ["", "| Environment | Pairs of runs | bf16's return minus fp32's, and its 95% paired t interval |"]
+    lines += ["|---" * 3 + "|"]
+    for env_id, *_ in PAIRED:
+        names = [f"{env_id}/{algorithm}" for algorithm in ("ddpg", "td3", "sac")]
+        names = [name for name in names if {f"{name}+bf16", f"{name}+fp32"} <= results.keys()]
+        if names:
+            bf16, fp32 = (np.ravel([results[name + end]["eval"] for name in names]) for end in ("+bf16", "+fp32"))
+            low, high = ttest_rel(bf16, fp32).confidence_interval()
+            lines.append(f"| {env_id} | {len(bf16)} | {(low + high) / 2:,.1f} ± {(high - low) / 2:,.1f} |")
+    return lines
 
 
 def plot(results: dict[str, Any]) -> None:
