@@ -42,6 +42,7 @@ class Args(aclab.Flags):
     n_step: Size = 1  # n, the rewards before the critic takes over
     tau: Rate = 0.005  # τ, how far the target networks move in each update
     learning_rate: Positive = 3e-4  # Adam's step size
+    anneal_lr: bool = False  # decay the learning rate linearly to zero
     exploration_noise: Weight = 0.1  # the deviation of the noise on actions, where the bounds are ±1
     noise_correlation: Fraction = 0.0  # how much of the exploration noise lasts from one step to the next
     hidden_size: Size = 256  # units in each hidden layer
@@ -154,6 +155,8 @@ def train(args: Args) -> None:
         update_critic, update_actor = run.compile(update_critic, calls), run.compile(update_actor, calls)
 
         while run.continues():
+            for optimizer in (actor_optimizer, critic_optimizer):
+                optimizer.scale_rate(run.remaining if args.anneal_lr else 1.0)
             if run.step < args.learning_starts:
                 action = noise.uniform()
             else:

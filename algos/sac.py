@@ -7,7 +7,7 @@ the gradient flows from Q through the action, as in DDPG. The target takes the l
     actor loss = E[α log π(a|s) - min_i Q_i(s, a)]                       α falls while the entropy is above -dim(a)
 
 Haarnoja et al. 2018, "Soft Actor-Critic Algorithms and Applications", arXiv:1812.05905. Departures from the paper:
-- Observations are normalised.
+- Observations are normalised, and the learning rate starts higher and decays to zero.
 - Actions and their entropy are in units that make the bounds ±1, and --noise-correlation makes ε persist while acting.
 - --n-step puts n replayed rewards, and the present policy's entropy at the states between, before the bootstrap, with
   no correction for the older policy that earned them.
@@ -43,7 +43,8 @@ class Args(aclab.Flags):
     batch_size: Count = 256  # transitions in each update
     n_step: Size = 1  # n, the rewards before the critic takes over
     tau: Rate = 0.005  # τ, how far the target networks move in each update
-    learning_rate: Positive = 3e-4  # Adam's step size
+    learning_rate: Positive = 1e-3  # Adam's step size
+    anneal_lr: bool = True  # decay the learning rate linearly to zero
     autotune: bool = True  # tune α so that the entropy tends to -1 for each dimension of the action
     alpha: Positive = 0.2  # α, the worth of entropy in units of reward, when it is not tuned
     noise_correlation: Fraction = 0.0  # how much of the exploration noise lasts from one step to the next
@@ -203,6 +204,8 @@ def train(args: Args) -> None:
         update_critic, update_actor = run.compile(update_critic, calls), run.compile(update_actor, calls)
 
         while run.continues():
+            for optimizer in (actor_optimizer, critic_optimizer):
+                optimizer.scale_rate(run.remaining if args.anneal_lr else 1.0)
             action = noise.uniform() if run.step < args.learning_starts else explore(envs.obs, noise.normal())
             agent.normalize.update(envs.obs)
             replay.add(envs.step(action))

@@ -43,6 +43,7 @@ class Args(aclab.Flags):
     n_step: Size = 1  # n, the rewards before the critic takes over
     tau: Rate = 0.005  # τ, how far the target networks move in each update
     learning_rate: Positive = 3e-4  # Adam's step size
+    anneal_lr: bool = False  # decay the learning rate linearly to zero
     policy_noise: Weight = 0.2  # the deviation of the noise on the target's action
     noise_clip: Weight = 0.5  # the limit of that noise
     policy_frequency: Size = 2  # critic updates for each update of the actor and the target networks
@@ -163,6 +164,8 @@ def train(args: Args) -> None:
         update_critic, update_actor = run.compile(update_critic, calls), run.compile(update_actor, calls)
 
         while run.continues():
+            for optimizer in (actor_optimizer, critic_optimizer):
+                optimizer.scale_rate(run.remaining if args.anneal_lr else 1.0)
             if run.step < args.learning_starts:
                 action = noise.uniform()
             else:

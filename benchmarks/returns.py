@@ -57,7 +57,10 @@ MUJOCO = {
 }
 CONTINUOUS = "mountaincar/continuous-v0"
 WHITE: dict[str, Any] = {"noise_correlation": 0, "eval_every": 2500}
-PAIRED = [("Pendulum-v1", 10_000, {"hidden_size": 256, "eval_episodes": 100}), ("HalfCheetah-v5", 30_000, {})]
+PAIRED: list[tuple[str, int, dict[str, Any]]] = [
+    ("Pendulum-v1", 10_000, {"hidden_size": 256, "eval_episodes": 100}),
+    ("HalfCheetah-v5", 30_000, {"learning_rate": 3e-4, "anneal_lr": False}),
+]
 CELLS = [
     *row("CartPole-v1", 100_000, 475, "ppo trpo"),
     *row("CartPole-v1", 200_000, 475, "a2c a3c onestep_ac"),

@@ -1,5 +1,7 @@
 """What every script promises, parametrised so that a new one joins by being listed in aclab.scripts."""
 
+from unittest import mock
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -133,6 +135,15 @@ def test_worker_processes_give_the_same_run(algorithm):
 def test_flags_change_what_is_learned(algorithm, flags):
     plain, changed = (train(algorithm, run_dir=name, **each) for name, each in (("plain", {}), ("changed", flags)))
     assert column(plain, "values/state_1")[-1] != column(changed, "values/state_1")[-1]
+
+
+@pytest.mark.parametrize(("anneal", "last"), [(True, 0.01 * 2 / 128), (False, 0.01)])
+@pytest.mark.parametrize("algorithm", OFF_POLICY)
+def test_both_rates_decay_with_the_share_of_steps_left(algorithm, anneal, last):
+    with mock.patch.object(aclab.Adam, "descend", autospec=True) as descend:
+        train(algorithm, learning_rate=0.01, anneal_lr=anneal, total_timesteps=128, num_envs=2)
+    optimizers = {call.args[0] for call in descend.call_args_list}
+    assert [optimizer.rate.item() for optimizer in optimizers] == pytest.approx([last, last])
 
 
 def test_a_fixed_temperature_stays_fixed():

@@ -77,10 +77,17 @@ def test_runs_stored_by_earlier_releases_open_and_resume(folder):
     assert read(run(folder.name, ["--resume=run", "--total-timesteps=160"]), "summary.json")["global_step"] == 160
 
 
-def test_a_run_that_is_older_than_a_flag_resumes_as_it_was_trained():
-    shutil.copytree(ROOT / "tests" / "stored_runs" / "format-1" / "onestep_ac", "run")
-    args = read(run("onestep_ac", ["--resume=run", "--total-timesteps=160"]), "config.json")["args"]
-    assert (args["actor_lr"], args["adam_eps"], args["norm_steps"]) == (3e-5, 1e-8, None)
+@pytest.mark.parametrize(
+    ("algorithm", "flags"),
+    [
+        ("onestep_ac", {"actor_lr": 3e-5, "adam_eps": 1e-8, "norm_steps": None}),
+        *((name, {"learning_rate": 3e-4, "anneal_lr": False}) for name in OFF_POLICY),
+    ],
+)
+def test_a_run_that_is_older_than_a_flag_resumes_as_it_was_trained(algorithm, flags):
+    shutil.copytree(ROOT / "tests" / "stored_runs" / "format-1" / algorithm, "run")
+    args = read(run(algorithm, ["--resume=run", "--total-timesteps=160"]), "config.json")["args"]
+    assert {name: args[name] for name in flags} == flags
 
 
 def test_an_edited_script_works_only_when_it_is_named():

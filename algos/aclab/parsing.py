@@ -25,6 +25,9 @@ PRESETS = tomllib.loads(Path(__file__).with_name("presets.toml").read_text(encod
 IMPLIED: dict[str, dict[str, Any]] = {
     "onestep_ac": {"adam_eps": 1e-8, "norm_steps": None},
     "a2c": {"squash_mean": False},
+    "ddpg": {"anneal_lr": False},
+    "td3": {"anneal_lr": False},
+    "sac": {"anneal_lr": False},
 }
 TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
