@@ -7,7 +7,8 @@ critic/bias. Slowly moving copies of both networks, marked ', keep the target st
     y = r + γ Q'(s', μ'(s'))        critic loss = E[(Q(s, a) - y)²]        actor loss = -E[Q(s, μ(s))]
 
 Lillicrap et al. 2016, "Continuous control with deep reinforcement learning", arXiv:1509.02971. Departures:
-- Network sizes, rates and the random warm-up are TD3's; running statistics of the observations replace batch norm.
+- Network sizes, the random warm-up and the learning rate are TD3's, and the rate decays to zero.
+- Running statistics of the observations replace batch norm.
 - Actions are in units that make the bounds ±1, and --noise-correlation gives the paper's Ornstein-Uhlenbeck noise.
 - --n-step puts n replayed rewards before the bootstrap, with no correction for the older policy that earned them.
 
@@ -36,13 +37,13 @@ class Args(aclab.Flags):
     env_workers: bool = False  # give each environment a process, which pays for slow simulators
     buffer_size: Steps = 1_000_000  # transitions that the replay buffer holds
     demos: str | None = None  # a Minari dataset to put in the replay buffer at the start
-    learning_starts: Whole = 5000  # transitions of random actions before the first update
+    learning_starts: Whole = 25_000  # random transitions before any update; by default at most a quarter of the run
     updates_per_step: Positive = 1.0  # critic updates for each transition, however many environments there are
     batch_size: Count = 256  # transitions in each update
     n_step: Size = 1  # n, the rewards before the critic takes over
     tau: Rate = 0.005  # τ, how far the target networks move in each update
-    learning_rate: Positive = 3e-4  # Adam's step size
-    anneal_lr: bool = False  # decay the learning rate linearly to zero
+    learning_rate: Positive = 1e-3  # Adam's step size
+    anneal_lr: bool = True  # decay the learning rate linearly to zero
     exploration_noise: Weight = 0.1  # the deviation of the noise on actions, where the bounds are ±1
     noise_correlation: Fraction = 0.0  # how much of the exploration noise lasts from one step to the next
     hidden_size: Size = 256  # units in each hidden layer

@@ -38,7 +38,7 @@ class Args(aclab.Flags):
     env_workers: bool = False  # give each environment a process, which pays for slow simulators
     buffer_size: Steps = 1_000_000  # transitions that the replay buffer holds
     demos: str | None = None  # a Minari dataset to put in the replay buffer at the start
-    learning_starts: Whole = 5000  # transitions of random actions before the first update
+    learning_starts: Whole = 5000  # random transitions before any update; by default at most a quarter of the run
     updates_per_step: Positive = 1.0  # critic updates for each transition, however many environments there are
     batch_size: Count = 256  # transitions in each update
     n_step: Size = 1  # n, the rewards before the critic takes over

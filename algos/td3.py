@@ -8,7 +8,7 @@
     critic loss = Σ_i E[(Q_i(s, a) - y)²]        actor loss = -E[Q_1(s, μ(s))]
 
 Fujimoto et al. 2018, "Addressing Function Approximation Error in Actor-Critic Methods", arXiv:1802.09477. Departures:
-- Observations are normalised.
+- Observations are normalised, and the learning rate decays to zero.
 - Actions are in units that make the bounds ±1, and --noise-correlation makes the exploration noise persist.
 - --n-step puts n replayed rewards before the bootstrap, with no correction for the older policy that earned them.
 
@@ -37,13 +37,13 @@ class Args(aclab.Flags):
     env_workers: bool = False  # give each environment a process, which pays for slow simulators
     buffer_size: Steps = 1_000_000  # transitions that the replay buffer holds
     demos: str | None = None  # a Minari dataset to put in the replay buffer at the start
-    learning_starts: Whole = 5000  # transitions of random actions before the first update
+    learning_starts: Whole = 25_000  # random transitions before any update; by default at most a quarter of the run
     updates_per_step: Positive = 1.0  # critic updates for each transition, however many environments there are
     batch_size: Count = 256  # transitions in each update
     n_step: Size = 1  # n, the rewards before the critic takes over
     tau: Rate = 0.005  # τ, how far the target networks move in each update
-    learning_rate: Positive = 3e-4  # Adam's step size
-    anneal_lr: bool = False  # decay the learning rate linearly to zero
+    learning_rate: Positive = 1e-3  # Adam's step size
+    anneal_lr: bool = True  # decay the learning rate linearly to zero
     policy_noise: Weight = 0.2  # the deviation of the noise on the target's action
     noise_clip: Weight = 0.5  # the limit of that noise
     policy_frequency: Size = 2  # critic updates for each update of the actor and the target networks

@@ -57,9 +57,10 @@ MUJOCO = {
 }
 CONTINUOUS = "mountaincar/continuous-v0"
 WHITE: dict[str, Any] = {"noise_correlation": 0, "eval_every": 2500}
+SHORT: dict[str, Any] = {"learning_starts": 5000, "anneal_lr": False}  # for cells that watch the start of learning
 PAIRED: list[tuple[str, int, dict[str, Any]]] = [
     ("Pendulum-v1", 10_000, {"hidden_size": 256, "eval_episodes": 100}),
-    ("HalfCheetah-v5", 30_000, {"learning_rate": 3e-4, "anneal_lr": False}),
+    ("HalfCheetah-v5", 30_000, {"learning_rate": 3e-4, **SHORT}),
 ]
 CELLS = [
     *row("CartPole-v1", 100_000, 475, "ppo trpo"),
@@ -79,9 +80,7 @@ CELLS = [
     *row("MountainCar-v0", 200_000, -110, "ppo", eval_episodes=100, variant="demos", demos="mountaincar/scripted-v0"),
     *row("MountainCarContinuous-v0", 30_000, None, "sac", variant="white-noise", **WHITE),
     *row("MountainCarContinuous-v0", 15_000, 90, "sac", variant="white-noise+demos", demos=CONTINUOUS, **WHITE),
-    *row(
-        "Hopper-v5", 30_000, None, "ddpg td3", 3, variant="small", hidden_size=64, learning_rate=1e-3, eval_every=2500
-    ),
+    *row("Hopper-v5", 30_000, None, "ddpg td3", 3, variant="small", hidden_size=64, eval_every=2500, **SHORT),
     *(
         cell
         for env_id, steps, flags in PAIRED

@@ -108,6 +108,20 @@ def test_a_flag_beats_its_preset():
 
 
 @pytest.mark.parametrize(
+    ("algorithm", "line", "starts"),
+    [
+        ("td3", "--env-id Hopper-v5", 25_000),
+        ("ddpg", "--env-id Hopper-v5 --total-timesteps 2e4", 5000),
+        ("sac", "--env-id Hopper-v5 --total-timesteps 4000", 1000),
+        ("td3", "--env-id Hopper-v5 --total-timesteps 2e4 --learning-starts 19000", 19_000),
+        ("td3", "--env-id Pendulum-v1 --total-timesteps 2000", 1000),  # the preset's
+    ],
+)
+def test_only_a_default_warm_up_is_cut_to_a_quarter_of_the_run(algorithm, line, starts):
+    assert aclab.parse(script(algorithm).Args, line.split()).learning_starts == starts
+
+
+@pytest.mark.parametrize(
     ("name", "algorithm"), [(name, key) for name, table in PRESETS.items() for key in table if key != "env_ids"]
 )
 def test_every_preset_is_a_valid_command_line(name, algorithm):

@@ -91,6 +91,15 @@ def test_a_larger_budget_extends_a_run(env):
     assert read("run", "summary.json")["global_step"] == read("run", "config.json")["args"]["total_timesteps"] == 256
 
 
+def test_an_extended_run_keeps_its_warm_up():
+    flags = {"anneal_lr": False, "log_every": 32, "eval_every": 128}
+    train("td3", learning_starts=..., **flags)
+    assert_same_run(
+        run("td3", ["--resume=run", "--total-timesteps=256"]),
+        train("td3", run_dir="whole", total_timesteps=256, learning_starts=128 // 4, **flags),
+    )
+
+
 def test_resuming_a_finished_run_trains_nothing():
     before = contents(train("ppo"))
     after = contents(run("ppo", ["--resume=run"]))

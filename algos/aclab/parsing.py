@@ -114,7 +114,10 @@ def parse(kind: type[A], argv: Sequence[str] | None = None, prog: str | None = N
         args = replace(stored, **changes)
     else:
         name, preset = _preset(kind(**given))
-        args = kind(**{**preset, **given, "preset": name})
+        chosen = {**preset, **given, "preset": name}
+        args = kind(**chosen)
+        if starts := getattr(args, "learning_starts", 0):  # a default warm-up must leave a short run time to learn
+            args = kind(**{"learning_starts": min(starts, args.total_timesteps // 4), **chosen})
     check_effect(args, given)
     return args
 
