@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= $(firstword $(shell command -v python$$(cat .python-version)) python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 ARGS ?= --env-id CartPole-v1
@@ -24,6 +24,8 @@ $(VENV)/.base: $(PINS) | $(BIN)/python
 	$(BIN)/python -m pip install -q -c constraints.txt -e .
 	touch $@
 
+# Box2D is built from source with SWIG, which an isolated build cannot run.
 $(VENV)/.dev: $(PINS) | $(BIN)/python
-	$(BIN)/python -m pip install -q -c constraints.txt -e ".[dev]"
+	$(BIN)/python -m pip install -q -c constraints.txt swig setuptools
+	. $(BIN)/activate && python -m pip install -q -c constraints.txt --no-build-isolation -e ".[dev]"
 	touch $@ $(VENV)/.base

@@ -182,7 +182,7 @@ def plot_overestimation(results: dict[str, Any]) -> None:
     figure.savefig(RESULTS / "overestimation.png", dpi=110)
 
 
-def main(cells: tuple[str, ...] = ("*",), jobs: int = os.cpu_count() or 1) -> None:
+def main(cells: tuple[str, ...] = ("*",), jobs: int = os.process_cpu_count() or 1) -> None:
     """Train the cells whose names match these patterns, such as 'CartPole*' or '*/ppo'. Others keep their results."""
     stored = RESULTS / "returns.json"
     results = json.loads(stored.read_text()) if stored.exists() else {}

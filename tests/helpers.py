@@ -120,7 +120,7 @@ def survivors(process):
         try:
             if os.getsid(other.pid) == process.pid and other.status() != psutil.STATUS_ZOMBIE:
                 found.append(other)
-        except (OSError, psutil.Error):
+        except OSError, psutil.Error:
             pass
     return found
 

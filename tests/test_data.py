@@ -1,8 +1,10 @@
 """What the harness hands an algorithm: transitions, rollouts, replayed windows, noise and statistics."""
 
 import math
+import sys
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -49,6 +51,15 @@ def test_a_step_has_the_true_next_observation_and_no_dummy_follows(end, workers)
     assert sum(steps.terminated + steps.truncated) == 2
     assert steps.discounted[:4] == [1, 1.5, 1.75, 1]
     assert envs.finished == [(3, 3), (3, 3)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="workers are forked on Linux alone")
+def test_workers_know_an_environment_that_was_registered_at_run_time(monkeypatch):
+    monkeypatch.setitem(gym.registry, "Late-v0", gym.envs.registration.EnvSpec("Late-v0", "toy_envs:Toy"))
+    make = partial(make_env, "Late-v0", {})
+    envs = Envs(make, aclab.Spaces(make().observation_space, make().action_space), range(2), 0.5, workers=True)
+    assert step(envs).next_obs.tolist() == [[1], [1]]
+    envs.close()
 
 
 @pytest.mark.parametrize("algorithm", ["a2c", "trpo", "ppo"])

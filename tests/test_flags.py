@@ -84,12 +84,19 @@ def test_a_mistake_exits_with_one_line():
     )
 
 
-def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("gymnasium.envs.mujoco")]:
+@pytest.mark.parametrize(
+    ("module", "env", "hint"),
+    [
+        ("mujoco", "Hopper-v5", r'with: pip install -e "\.\[mujoco\]"'),
+        ("Box2D", "LunarLander-v3", r'with: pip install swig .* --no-build-isolation -e "\.\[box2d\]"'),
+    ],
+)
+def test_a_missing_extra_gives_the_install_command(module, env, hint, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith(f"gymnasium.envs.{module.lower()}")]:
         monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setitem(sys.modules, "mujoco", None)
-    with pytest.raises(aclab.UserError, match=r'pip install -e "\.\[mujoco\]"'):
-        train("ppo", "Hopper-v5")
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(aclab.UserError, match=hint):
+        train("ppo", env)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

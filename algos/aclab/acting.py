@@ -160,7 +160,7 @@ class _Categorical:
 
 
 def _global_randomness() -> tuple[Any, ...]:
-    return random.getstate(), np.random.get_state()[2], torch.get_rng_state().numpy().tobytes()  # type: ignore[index]
+    return random.getstate(), np.random.get_state()[2], torch.get_rng_state().numpy().tobytes()
 
 
 _ZERO = np.zeros((), np.float32)  # NumPy would convert a Python number on every call

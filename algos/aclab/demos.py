@@ -64,7 +64,7 @@ def record(agent: TrainedAgent, policy: Policy, dataset_id: str, episodes: int, 
     minari = require("minari", "demos")
     try:
         version = minari.dataset.minari_dataset.parse_dataset_id(dataset_id)[2]
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         version = None
     if version is None:
         raise UserError(f"{dataset_id!r} is not a Minari dataset id, which looks like cartpole/expert-v0.")
@@ -113,5 +113,5 @@ def _has_json_spec(env: Env) -> bool:
     """Minari stores the environment's spec, which fails for one that was registered with a class and not a string."""
     try:
         return bool(env.spec and env.spec.to_json())
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return False

@@ -3,6 +3,7 @@
 import math
 import multiprocessing
 import signal
+import sys
 from array import array
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,6 +17,8 @@ from .registry import Env
 from .spaces import Array, Spaces
 
 MAX_REPLAY = 100_000  # the longest unfinished episode that a checkpoint can restore
+# A forked process starts with everything imported, and knows the environments that were registered at run time.
+START_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
 
 class Transitions(NamedTuple):
@@ -164,7 +167,7 @@ class _Local:
         self.lanes = [make() for make in lanes]
 
     def step(self, actions: Any) -> tuple[Any, ...]:
-        return tuple(zip(*map(_Lane.advance, self.lanes, actions)))  # noqa: B905 (strict= is a microsecond a step)
+        return tuple(zip(*map(_Lane.advance, self.lanes, actions)))  # noqa: B905, B912 (strict= slows every step)
 
     def reset(self, indices: list[int]) -> Any:
         return [self.lanes[index].reset()[0] for index in indices]
@@ -181,7 +184,8 @@ class _Workers:
 
     def __init__(self, lanes: Sequence[Callable[[], _Lane]]) -> None:
         makers = [partial(_in_worker, make, multiprocessing.current_process().pid) for make in lanes]
-        self.vector = gym.vector.AsyncVectorEnv(makers, autoreset_mode=gym.vector.AutoresetMode.DISABLED)
+        manual = gym.vector.AutoresetMode.DISABLED
+        self.vector = gym.vector.AsyncVectorEnv(makers, context=START_METHOD, autoreset_mode=manual)
         self.call = self.vector.call
 
     def step(self, actions: Any) -> tuple[Any, ...]:
@@ -198,7 +202,7 @@ class _Workers:
     def close(self) -> None:
         try:
             self.vector.close(timeout=5)
-        except (EOFError, OSError, AttributeError):  # a worker has died already
+        except EOFError, OSError, AttributeError:  # a worker has died already
             self.vector.closed = True
         for process in self.vector.processes:
             process.kill()

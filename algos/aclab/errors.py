@@ -50,7 +50,9 @@ def first_line(error: BaseException) -> str:
 
 
 def install_hint(extra: str) -> str:
-    return f'Install it from the aclab checkout with: pip install -e ".[{extra}]"'
+    # Box2D is built from source with SWIG, which an isolated build cannot run.
+    install = "pip install swig setuptools && pip install --no-build-isolation" if extra == "box2d" else "pip install"
+    return f'Install it from the aclab checkout with: {install} -e ".[{extra}]"'
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -47,8 +47,8 @@ class Evaluator:
                     continue
                 episode.cut = not (episode.terminated or truncated)
                 for name, values in (("observation", episode.obs), ("reward", episode.rewards)):
-                    if not np.isfinite(values).all():
-                        step = np.argwhere(~np.isfinite(values))[0, 0] + (name == "reward")
+                    if not (finite := np.isfinite(np.asarray(values))).all():
+                        step = np.argwhere(~finite)[0, 0] + (name == "reward")
                         raise NotFinite(
                             f"the environment gave a NaN or infinite {name} at step {step} of an evaluation episode."
                         )

@@ -76,7 +76,7 @@ class Flags:
             )
         try:
             ast.literal_eval(repr(self.env_kwargs))
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             raise UserError("--env-kwargs is stored with the run, so it must hold plain and finite values.") from None
         if self.cpu_only and self.device not in ("auto", "cpu"):
             raise UserError(f"{self.algorithm} runs on the CPU only, not on --device {self.device}.")

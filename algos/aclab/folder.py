@@ -58,7 +58,7 @@ class RunFolder:
         self.metrics, self.checkpoint = self.path / "metrics.jsonl", self.path / "checkpoint.pt"
 
     @staticmethod
-    def named(*parts: object) -> "RunFolder":
+    def named(*parts: object) -> RunFolder:
         unique = f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
         return RunFolder(Path("runs", "__".join(safe_name(str(part)) for part in (*parts, unique))))
 
@@ -91,7 +91,7 @@ class RunFolder:
     def read(self, name: str) -> dict[str, Any] | None:
         try:
             content = json.loads((self.path / name).read_bytes())
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return None
         except (OSError, ValueError) as error:
             raise UserError(f"cannot read {self.path / name}: {error}.") from error

@@ -1,8 +1,4 @@
-"""Running statistics of observations and returns. They are modules, so they are saved and exported with the agent.
-
-A float64 statistic has the shape [1] and never []: torch 2.13's compiler takes the latter for a Python number, and
-silently drops updates to it.
-"""
+"""Running statistics of observations and returns. They are modules, so they are saved and exported with the agent."""
 
 from typing import Any
 

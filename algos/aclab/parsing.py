@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, TypeVar, get_origin
+from typing import Any, get_origin
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
@@ -16,9 +16,6 @@ from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, Pri
 from .errors import UserError
 from .flags import Flags, check_effect, check_ranges, spell, suggest
 from .folder import RunFolder
-
-A = TypeVar("A", bound=Flags)
-T = TypeVar("T")
 
 PRESETS = tomllib.loads(Path(__file__).with_name("presets.toml").read_text(encoding="utf-8"))
 # A run that was stored before one of these flags existed was trained as if it had this value.
@@ -53,7 +50,7 @@ def _mapping(words: list[str]) -> dict[str, Any]:
     for read in (json.loads, ast.literal_eval):  # people write JSON; `wandb agent` writes Python
         try:
             value = read(words[0])
-        except (ValueError, SyntaxError, TypeError, RecursionError):
+        except ValueError, SyntaxError, TypeError, RecursionError:
             continue
         if value is None or (isinstance(value, dict) and all(isinstance(key, str) for key in value)):
             return value or {}
@@ -73,7 +70,7 @@ def _spelling(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
     return PrimitiveConstructorSpec(nargs, metavar, read, lambda value: isinstance(value, kind), lambda v: [str(v)])
 
 
-def parse_dataclass(kind: type[T], argv: Sequence[str], prog: str | None = None, about: str | None = None) -> T:
+def parse_dataclass[T](kind: type[T], argv: Sequence[str], prog: str | None = None, about: str | None = None) -> T:
     """tyro, taking `--flag`, `--flag=False` and `1e6` too, followed by the range checks."""
     config = (tyro.conf.FlagConversionOff,)
     parsed = tyro.cli(kind, args=list(argv), prog=prog, description=about, config=config, registry=_SPELLINGS)
@@ -105,7 +102,7 @@ def given_flags(kind: type[Flags], argv: Sequence[str], prog: str | None = None)
     return {name: getattr(parsed, name) for name in given}
 
 
-def parse(kind: type[A], argv: Sequence[str] | None = None, prog: str | None = None) -> A:
+def parse[A: Flags](kind: type[A], argv: Sequence[str] | None = None, prog: str | None = None) -> A:
     """A script's `Args` from the command line, or from `argv`."""
     given = given_flags(kind, sys.argv[1:] if argv is None else argv, prog)
     if given.get("resume"):
@@ -122,7 +119,7 @@ def parse(kind: type[A], argv: Sequence[str] | None = None, prog: str | None = N
     return args
 
 
-def stored_args(kind: type[A], folder: RunFolder) -> A:
+def stored_args[A: Flags](kind: type[A], folder: RunFolder) -> A:
     config = folder.config()
     if config["algorithm"] != kind.algorithm:
         raise UserError(f"{folder.path} is a run of {config['script']}, not of {kind.algorithm}.")

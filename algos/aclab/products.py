@@ -1,12 +1,9 @@
 """Faster ways to compute a linear layer, which take effect only inside an update."""
 
 from collections.abc import Callable, Iterable
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-
-T = TypeVar("T")
 
 
 class TunedLinear(nn.Linear):
@@ -35,7 +32,7 @@ def tune(modules: Iterable[nn.Module], bfloat16: bool) -> None:
             vars(layer)["reduced"] = bfloat16 and layer in layers[1:-1]
 
 
-def updating(update: Callable[..., T]) -> Callable[..., T]:
+def updating[T](update: Callable[..., T]) -> Callable[..., T]:
     def step(*args: object) -> T:
         TunedLinear.updating = True
         try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, cast
 
 import psutil
 import torch
@@ -30,11 +30,8 @@ from .rollout import Rollout
 from .signals import StopRequest
 from .spaces import Array
 
-A = TypeVar("A", bound=Flags)
-Update = TypeVar("Update", bound=Callable[..., hardware.Metrics])
 
-
-class Run(Generic[A]):
+class Run[A: Flags]:
     """Use it as `with Run(args) as run:`, name what to save with `track`, and loop `while run.continues():`."""
 
     def __init__(self, args: A) -> None:
@@ -72,7 +69,7 @@ class Run(Generic[A]):
         self._saved: dict[str, Any] | None = None
         self._started = False
 
-    def __enter__(self) -> "Run[A]":
+    def __enter__(self) -> Run[A]:
         args = self.args
         with ExitStack() as cleanup:
             if args.resume:
@@ -167,7 +164,7 @@ class Run(Generic[A]):
         """A method of the agent as a fast function of NumPy arrays, with no gradient."""
         return Acting(method, self.rng)
 
-    def compile(self, update: Update, calls: float) -> Update:
+    def compile[Update: Callable[..., hardware.Metrics]](self, update: Update, calls: float) -> Update:
         """`update` as one compiled graph, if the run makes enough `calls` of it. Call `track` first."""
         result = hardware.detached(update)
         if hardware.will_compile(self.args.compile, calls, self.device):

@@ -16,7 +16,7 @@ class StopRequest:
         self.signal = 0
         self._previous: dict[int, Any] = {}
 
-    def __enter__(self) -> "StopRequest":
+    def __enter__(self) -> StopRequest:
         if threading.current_thread() is threading.main_thread():
             # A sweep's worker ignores Ctrl-C: the sweep passes it on as SIGTERM.
             in_pool = multiprocessing.parent_process() and signal.getsignal(signal.SIGINT) == signal.SIG_IGN

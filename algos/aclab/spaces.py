@@ -80,7 +80,7 @@ class Spaces:
             return (actions - self.start).astype(np.int64)
         return ((actions.clip(self.low, self.high) - self.center) / np.where(self.radius, self.radius, 1)).astype("f")
 
-    def fits(self, other: "Spaces") -> bool:
+    def fits(self, other: Spaces) -> bool:
         """Whether observations have the same layout and actions the same meaning. Observations' bounds may differ."""
 
         def layout(spaces: Spaces) -> list[Any]:
@@ -99,7 +99,7 @@ class Spaces:
         return [_describe(self.observation), _describe(self.action)]
 
     @staticmethod
-    def rebuild(description: list[Any]) -> "Spaces":
+    def rebuild(description: list[Any]) -> Spaces:
         return Spaces(*map(_rebuild, description))
 
 

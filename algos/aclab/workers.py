@@ -79,7 +79,7 @@ class Workers:
         self._processes: dict[Any, Any] = {}  # by the pipe that each reports on
         self._started = False
 
-    def __enter__(self) -> "Workers":
+    def __enter__(self) -> Workers:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -97,7 +97,7 @@ class Workers:
             process = self._processes[pipe]
             try:
                 report = pipe.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 process.join()
                 if process.exitcode:
                     raise UserError(f"{process.name} died with exit code {process.exitcode}.") from None

@@ -26,7 +26,8 @@ class _Policy(nn.Module):
 
     def forward(self, *parts: Tensor) -> Tensor:
         spaces = self.spaces
-        action: Tensor = self.agent.act(torch.cat(list(map(_encode, leaves(spaces.observation).values(), parts)), 1))
+        encoded = map(_encode, leaves(spaces.observation).values(), parts, strict=True)
+        action: Tensor = self.agent.act(torch.cat(list(encoded), 1))
         if spaces.continuous:
             center, radius, low, high = (
                 torch.tensor(v.astype("f")) for v in (spaces.center, spaces.radius, spaces.low, spaces.high)

@@ -140,5 +140,5 @@ def _print(task: str, settings: list[Setting]) -> None:
     rows = [["".join(filter(str.isprintable, cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for label, *cells in rows:
-        print("  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+        print("  ".join([label.ljust(widths[0]), *map(str.rjust, cells, widths[1:], strict=True)]))
     print(f"(the best {len(shown)} of {len(settings):,} settings)\n" if len(shown) < len(settings) else "")

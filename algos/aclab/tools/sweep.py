@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import shlex
 import signal
-import sys
 import threading
 import traceback
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from typing import Any
 import pebble
 import tyro
 
+from ..envs import START_METHOD
 from ..errors import Interrupted, UserError, first_line, require, say
 from ..flags import OPERATIONAL, Count, Flags, Size, spell
 from ..folder import RunFolder
@@ -66,10 +66,10 @@ class Sweep:
             f"Next: aclab report {shlex.quote(str(self.out))} --out report.html"
         )
 
-    def _run_here(self, jobs: list["Job"]) -> None:
+    def _run_here(self, jobs: list[Job]) -> None:
         workers = min(len(jobs), self.jobs or max(1, CORES // max(job.cores for job in jobs)))
-        # A forked worker starts with everything imported, and keeps its compiled graphs from one trial to the next.
-        context: Any = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+        # A worker keeps its compiled graphs from one trial to the next.
+        context: Any = multiprocessing.get_context(START_METHOD)
         progress, failed, queue = Progress(len(jobs), 0, "trials"), 0, iter(jobs)
         running: dict[Any, Job] = {}
         with StopRequest() as stop, pebble.ProcessPool(workers, initializer=_follow_parent, context=context) as pool:
@@ -103,7 +103,7 @@ class Sweep:
                 f"{failed:,} of {len(jobs):,} trials failed. Running the same command again retries only those."
             )
 
-    def _submit(self, jobs: list["Job"]) -> None:
+    def _submit(self, jobs: list[Job]) -> None:
         submitit = require("submitit", "slurm")
         options = {"job_name": self.file.stem, "time": 240, "cpus_per_task": max(job.cores for job in jobs)}
         try:

@@ -174,7 +174,7 @@ class SweepFile:
         try:
             if math.isfinite(number := float(spec.get(key, default))):
                 return number
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         raise UserError(f"{self.path}: {where} needs a number for `{key}`, not {spec.get(key)!r}.")
 
