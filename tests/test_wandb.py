@@ -44,9 +44,18 @@ def test_logged_in_it_logs_online(server):
     assert "mine" in server.projects
 
 
-def test_wandb_mode_offline_keeps_a_logged_in_run_local(server):
-    assert "wandb sync" in finish(start_script("ppo", small("ppo", wandb_mode=...), WANDB_MODE="offline"))
-    assert not server.history and not server.projects
+@pytest.mark.parametrize("reason", ["no account", "flag", "variable"])
+def test_an_offline_run_sends_nothing(reason, server, monkeypatch):
+    monkeypatch.delenv("WANDB_ERROR_REPORTING")
+    for name in ("HTTPS_PROXY", "https_proxy"):  # a request for any other host ends at the stand-in too
+        monkeypatch.setenv(name, server.url)
+    if reason == "no account":
+        monkeypatch.delenv("WANDB_API_KEY")
+    if reason == "variable":
+        monkeypatch.setenv("WANDB_MODE", "offline")
+    output = finish(start_script("ppo", small("ppo", wandb_mode="offline" if reason == "flag" else ...)))
+    assert server.connections == 0
+    assert "wandb sync" in output.splitlines()[-1]
 
 
 @pytest.mark.parametrize("broken", ["init", "log"])

@@ -15,7 +15,12 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.history, self.trials, self.config, self.projects = {}, [], "", set()
+        self.connections = 0
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def verify_request(self, *_):
+        self.connections += 1
+        return True
 
     def answer(self, operation, variables):
         project = {"id": "1", "name": variables.get("project") or "test", "entity": {"id": "1", "name": "team"}}

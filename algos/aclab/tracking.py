@@ -18,6 +18,7 @@ class Tracker:
         self.location = ""  # where to see the results
         if args.wandb_mode == "disabled":
             return
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # or W&B sends its analytics even from an offline run
         with self._optional():
             import wandb
 
