@@ -8,7 +8,7 @@ from typing import Any
 class Case:
     algorithm: str
     env_id: str
-    steps: int  # for the peers; the second half is timed
+    steps: int  # the second half is timed, and should last a second or more on the fastest side
     flags: dict[str, Any]
     arguments: dict[str, Any] = field(default_factory=dict)
     peers: tuple[str, ...] = ("sb3", "sbx")
@@ -33,19 +33,19 @@ def ppo(env_id: str, steps: int, envs: int, length: int, epochs: int, batch: int
 def off_policy(algorithm: str, env_id: str = "Hopper-v5", target: float = 2, **flags: Any) -> Case:
     arguments = {"learning_starts": 100, "batch_size": 256, "policy_kwargs": {"net_arch": [256, 256]}}
     flags = {"learning_starts": 100, **flags}
-    return Case(algorithm, env_id, 1000, flags, arguments, target=target, threads=(1, 2))
+    return Case(algorithm, env_id, 2000, flags, arguments, target=target, threads=(1, 2))
 
 
 CASES = {
-    "ppo-cartpole": ppo("CartPole-v1", 20_480, 4, 128, 4, 128, target=5),
-    "ppo-hopper": ppo("Hopper-v5", 8192, 1, 2048, 10, 64, target=3),
+    "ppo-cartpole": ppo("CartPole-v1", 102_400, 4, 128, 4, 128, target=5),
+    "ppo-hopper": ppo("Hopper-v5", 24_576, 1, 2048, 10, 64, target=3),
     "a2c-cartpole": Case(
-        "a2c", "CartPole-v1", 24_000, {"num_envs": 8, "num_steps": 5, "layer_norm": False}, {"n_steps": 5}, ("sb3",), 3
+        "a2c", "CartPole-v1", 120_000, {"num_envs": 8, "num_steps": 5, "layer_norm": False}, {"n_steps": 5}, ("sb3",), 3
     ),
     "trpo-hopper": Case(
         "trpo",
         "Hopper-v5",
-        12_288,
+        32_768,
         {
             "num_envs": 2,
             "num_steps": 1024,
@@ -61,14 +61,14 @@ CASES = {
     "sac-hopper": off_policy("sac"),
     "td3-hopper": off_policy("td3"),
     "ddpg-hopper": off_policy("ddpg"),
-    "onestep-cartpole": Case("onestep_ac", "CartPole-v1", 3000, {}, peers=("plain",), target=3),
-    # Cases that nothing was tuned for.
-    "ppo-humanoid": ppo("Humanoid-v5", 4096, 4, 256, 10, 128),
-    "ppo-64-envs": ppo("CartPole-v1", 65_536, 64, 128, 4, 2048),
+    "onestep-cartpole": Case("onestep_ac", "CartPole-v1", 16_000, {}, peers=("plain",), target=3),
+    # Unusual workloads, where the aim is only not to be slower.
+    "ppo-humanoid": ppo("Humanoid-v5", 16_384, 4, 256, 10, 128),
+    "ppo-64-envs": ppo("CartPole-v1", 262_144, 64, 128, 4, 2048),
     "ppo-slow-workers": ppo("extra_envs:Slow-v0", 8192, 8, 128, 4, 256, flags={"env_workers": True}),
-    "ppo-wide": ppo("Pendulum-v1", 8192, 8, 256, 4, 256, width=512, threads=(1, 2)),
-    "ppo-dict": ppo("extra_envs:DictCartPole-v0", 16_384, 4, 128, 4, 128, peers=("sb3",)),
-    "ppo-no-compiler": ppo("CartPole-v1", 20_480, 4, 128, 4, 128, env={"CXX": "no-compiler"}),
+    "ppo-wide": ppo("Pendulum-v1", 24_576, 8, 256, 4, 256, width=512, threads=(1, 2)),
+    "ppo-dict": ppo("extra_envs:DictCartPole-v0", 65_536, 4, 128, 4, 128, peers=("sb3",)),
+    "ppo-no-compiler": ppo("CartPole-v1", 40_960, 4, 128, 4, 128, env={"CXX": "no-compiler"}),
     "sac-no-compiler": replace(off_policy("sac", target=1), env={"CXX": "no-compiler"}),
     "sac-humanoid": off_policy("sac", "Humanoid-v5", target=1),
 }

@@ -108,7 +108,7 @@ def time_sweep() -> dict[str, Any]:
 def table(results: dict[str, Any]) -> str:
     lines = ["# Speed", "", "Written by `python benchmarks/speed.py`: see [the method](../../docs/benchmarks.md).", ""]
     lines += [
-        "| Case | Steps | Ratio | Aim | Side | Precision | Threads | Steps/s | Runs | Cold, s | Warm, s | Peak MB |"
+        "| Case | Steps | Ratio | Aim | Side | Precision | Threads | Steps/s | Each run | Cold, s | Warm, s | Peak MB |"
     ]
     lines += ["|---" * 12 + "|"]
     for name, case in CASES.items():
@@ -119,7 +119,7 @@ def table(results: dict[str, Any]) -> str:
             if side == "aclab fp32":
                 cells[2] = f"{ratio:.2f}×"
             cells += [side.split()[0], each["precision"], each["threads"]]
-            cells += [f"{speed:,.0f}", str(len(each["steps_per_second"]))]
+            cells += [f"{speed:,.0f}", " / ".join(f"{one:,}" for one in each["steps_per_second"])]
             cells += [each["cold_seconds"], each["warm_seconds"] or "", each["megabytes"]]
             lines.append(f"| {' | '.join(map(str, cells))} |")
     if missing := [name for name in CASES if name not in results]:

@@ -169,6 +169,23 @@ def test_wide_fp32_products_are_never_rounded_to_bf16(rounds, monkeypatch):
         hardware.use_onednn(False)
 
 
+@pytest.mark.parametrize(
+    ("algorithm", "flags", "obs_size", "wanted"),
+    [
+        ("ppo", {}, 17, False),
+        ("ppo", {}, 348, True),
+        ("ppo", {"num_minibatches": 2}, 17, True),
+        ("sac", {}, 17, True),
+        ("sac", {"hidden_size": 64}, 17, False),
+        ("onestep_ac", {"hidden_size": 256}, 17, False),
+    ],
+)
+def test_only_large_products_go_to_onednn(algorithm, flags, obs_size, wanted, monkeypatch):
+    monkeypatch.setattr(hardware, "cpu_has", lambda _: True)
+    args = script(algorithm).Args(**flags)
+    assert hardware.suits_onednn(args, obs_size, torch.device("cpu")) == wanted
+
+
 def test_bf16_stays_close_to_fp32_and_saves_fp32():
     full, reduced = (train("sac", run_dir=kind, precision=kind) for kind in ("fp32", "bf16"))
     assert column(reduced, "losses/qf_loss") == pytest.approx(column(full, "losses/qf_loss"), rel=0.05)

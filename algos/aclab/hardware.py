@@ -16,6 +16,7 @@ from .optim import Adam
 
 CORES = torch.get_num_threads()  # before any run changes it; respects OMP_NUM_THREADS and CPU affinity
 WORTH_COMPILING = 10_000  # updates; each saves a millisecond or two, and a cold compilation costs 10-30 s
+WORTH_ONEDNN = 2_000_000  # multiplications in one product; it draws level with MKL at about half of this
 CPU_OPTIONS = {
     "cpp_wrapper": True,
     "cpp.use_decompose_tanh": True,
@@ -55,13 +56,20 @@ def choose_precision(args: Flags, device: torch.device) -> str:
     return precision
 
 
-def configure(threads: int, device: torch.device, wide: bool = False) -> None:
+def configure(threads: int, device: torch.device) -> None:
     threadpool_limits({"libscipy_openblas": 1, "libopenblas": 1})  # NumPy's idle threads spin on the cores torch needs
     torch.set_num_threads(threads)
-    use_onednn(wide and device.type == "cpu" and cpu_has("avx512_bf16"))
     torch.distributions.Distribution.set_default_validate_args(False)
     if device.index is not None:
         torch.cuda.set_device(device)
+
+
+def suits_onednn(args: Flags, obs_size: int, device: torch.device) -> bool:
+    """Whether an update's largest matrix product repays oneDNN's few microseconds more for each call."""
+    flag = vars(args).get
+    rows = flag("batch_size", flag("num_envs", 1) * flag("num_steps", 1) // flag("num_minibatches", 1))
+    width = flag("hidden_size", 0)
+    return rows * width * max(width, obs_size) >= WORTH_ONEDNN and device.type == "cpu" and cpu_has("avx512_bf16")
 
 
 def use_onednn(wanted: bool) -> None:

@@ -46,7 +46,7 @@ class Run[A: Flags]:
             log_every=args.log_every or max(1, args.total_timesteps // 200),
             eval_every=-(-args.total_timesteps // 5) if args.eval_every is None else args.eval_every,
         )
-        hardware.configure(hardware.choose_threads(args), self.device, hardware.is_wide(args))
+        hardware.configure(hardware.choose_threads(args), self.device)
         precision = hardware.choose_precision(args, self.device)
         self._bfloat16 = precision == "bf16"
         self._provenance = Provenance(args)
@@ -78,6 +78,7 @@ class Run[A: Flags]:
                 self.folder.check_unused()
             env = self.make_env()
             self.spaces = spaces_for(args, env)
+            hardware.use_onednn(hardware.suits_onednn(args, self.spaces.obs_size, self.device))
             count, workers = getattr(args, "num_envs", 1), getattr(args, "env_workers", False)
             make = partial(make_env, args.env_id, args.env_kwargs)
             self.envs = Envs(make, self.spaces, seeds(args.seed, "environments", count), args.gamma, workers)
