@@ -2,15 +2,18 @@
 
 import importlib
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import psutil
+import pytest
 import torch
 
 import aclab
@@ -21,6 +24,8 @@ ROOT = Path(__file__).parent.parent
 OFF_POLICY = ("ddpg", "td3", "sac")
 ON_POLICY = tuple(name for name in ALGORITHMS if name not in OFF_POLICY)
 EXACT = tuple(name for name in ALGORITHMS if name != "a3c")  # those that one seed determines
+CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=CUDA)])
 
 # Small enough to take a moment, large enough for several updates.
 SMALL = {
@@ -65,7 +70,11 @@ def small(algorithm, env="Walk", **flags):
 
 def run(algorithm, argv):
     args = aclab.parse(script(algorithm).Args, argv)
-    script(algorithm).train(args)
+    if args.cpu_only and torch.cuda.is_available():  # the gradients of earlier tests would keep it from forking
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            pool.submit(script(algorithm).train, args).result()
+    else:
+        script(algorithm).train(args)
     return Path(args.resume or args.run_dir or "runs")
 
 

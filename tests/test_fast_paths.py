@@ -11,9 +11,21 @@ import aclab
 from aclab import hardware
 from aclab.acting import Acting
 from aclab.scripts import ALGORITHMS
-from helpers import EXACT, ON_POLICY, assert_same_run, checkpoint, column, read, run, script, spaces_of, train
-
-CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+from helpers import (
+    CUDA,
+    DEVICES,
+    EXACT,
+    ON_POLICY,
+    assert_same_run,
+    checkpoint,
+    column,
+    read,
+    run,
+    script,
+    small,
+    spaces_of,
+    train,
+)
 
 
 def random_agent(algorithm, action):
@@ -25,15 +37,16 @@ def random_agent(algorithm, action):
     return agent
 
 
+@DEVICES
 @pytest.mark.parametrize(
     ("algorithm", "action"), [(name, "matrix") for name in ALGORITHMS] + [(name, "multidiscrete") for name in ON_POLICY]
 )
-def test_numpy_acting_matches_torch_and_follows_the_weights(algorithm, action):
-    agent, obs = random_agent(algorithm, action), torch.randn(20, 4)
+def test_numpy_acting_matches_torch_and_follows_the_weights(algorithm, action, device):
+    agent, obs = random_agent(algorithm, action).to(device), torch.randn(20, 4, device=device)
     for method in (agent.act, agent.value):
         acting = Acting(method, np.random.default_rng(0))
         for _ in range(2):
-            np.testing.assert_allclose(acting(obs.numpy()), method(obs).detach(), atol=1e-4)
+            np.testing.assert_allclose(acting(obs.cpu().numpy()), method(obs).detach().cpu(), atol=1e-4)
             assert acting.translated
             agent.normalize.update(obs)
             aclab.Adam(agent.parameters(), 0.1).minimize(sum(parameter.sum() for parameter in agent.parameters()))
@@ -74,19 +87,22 @@ class Edited(nn.Module):
         return self.layer(x) + torch.randn(1)
 
 
+@DEVICES
 @pytest.mark.parametrize("name", ["scaled", "unknown", "plain_tensor"])
-def test_acting_follows_an_edited_policy(name):
-    module, x = Edited(), torch.ones(1, 1)
+def test_acting_follows_an_edited_policy(name, device):
+    with torch.device(device):
+        module, x, weights = Edited(), torch.ones(1, 1), torch.tensor([0.2, 0.3])
     acting = Acting(getattr(module, name), np.random.default_rng(0))
     changes = [
         lambda: None,
-        lambda: nn.utils.vector_to_parameters(torch.tensor([0.2, 0.3]), module.parameters()),
+        lambda: nn.utils.vector_to_parameters(weights, module.parameters()),
+        lambda: module.layer.bias.data.add_(1),
         lambda: module.plain.add_(1),
         lambda: setattr(module, "factor", 2.0),
     ]
     for change in changes:
         change()
-        assert acting(x.numpy()).item() == pytest.approx(getattr(module, name)(x).item())
+        assert acting(x.cpu().numpy()).item() == pytest.approx(getattr(module, name)(x).item())
 
 
 @pytest.mark.parametrize("name", ["python_noise", "numpy_noise", "torch_noise"])
@@ -95,19 +111,25 @@ def test_acting_does_not_freeze_random_numbers(name):
     assert len({acting(np.ones((1, 1), np.float32)).item() for _ in range(3)}) == 3
 
 
-def assert_compiled_agrees(algorithm, device, capsys):
+@CUDA
+@pytest.mark.parametrize(("width", "rows"), [(512, 1), (64, 5000)])
+def test_large_work_acts_on_the_gpu(width, rows):
+    agent = script("ppo").Agent(spaces_of("matrix"), script("ppo").Args(hidden_size=width)).cuda()
+    acting, obs = Acting(agent.value, np.random.default_rng(0)), torch.randn(rows, 4)
+    np.testing.assert_array_equal(acting(obs.numpy()), agent.value(obs.cuda()).detach().cpu())
+
+
+@DEVICES
+@pytest.mark.parametrize("algorithm", EXACT)
+def test_compiled_and_eager_updates_agree(algorithm, device, capsys, monkeypatch):
     eager, compiled = (
         train(algorithm, run_dir=mode, compile=mode, device=device, total_timesteps=64) for mode in ("off", "on")
     )
     assert read(compiled, "config.json")["compiled"] and "eagerly" not in capsys.readouterr().err
     torch.testing.assert_close(checkpoint(compiled)["agent"], checkpoint(eager)["agent"], atol=2e-4, rtol=1e-3)
-
-
-@pytest.mark.parametrize("algorithm", EXACT)
-def test_compiled_and_eager_updates_agree(algorithm, capsys, monkeypatch):
-    assert_compiled_agrees(algorithm, "cpu", capsys)
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
     # Other numbers reuse the graph, and a compiled run resumes bit for bit.
-    flags = {"compile": "on", "gamma": 0.9, "checkpoint_seconds": 0}
+    flags = {"compile": "on", "device": device, "gamma": 0.9, "checkpoint_seconds": 0}
     with torch.compiler.set_stance("fail_on_recompile"):
         whole = train(algorithm, run_dir="whole", **flags)
         with monkeypatch.context() as patch, pytest.raises(RuntimeError, match="simulator"):
@@ -194,9 +216,10 @@ def test_bf16_stays_close_to_fp32_and_saves_fp32():
 
 
 @CUDA
-@pytest.mark.parametrize("algorithm", EXACT)
-def test_cuda_graphs_agree_with_eager_updates(algorithm, capsys):
-    assert_compiled_agrees(algorithm, "cuda", capsys)
+def test_a3c_says_when_it_cannot_fork():
+    train("ppo")
+    with pytest.raises(aclab.UserError, match="new Python process"):
+        script("a3c").train(aclab.parse(script("a3c").Args, small("a3c", run_dir="later")))
 
 
 @CUDA

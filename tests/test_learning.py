@@ -5,7 +5,7 @@ import pytest
 
 import aclab
 from aclab.scripts import ALGORITHMS
-from helpers import OFF_POLICY, ON_POLICY, column, read, run, train, words
+from helpers import DEVICES, OFF_POLICY, ON_POLICY, column, read, run, train, words
 
 QUICK = {
     "onestep_ac": {"total_timesteps": 1500, "actor_lr": 3e-4, "critic_lr": 3e-3},
@@ -58,6 +58,7 @@ def test_soft_values_include_the_entropy():
     assert abs(column(folder, "critic/bias")[-1]) < 0.25
 
 
+@DEVICES
 @pytest.mark.parametrize(
     ("algorithm", "env_id", "steps", "floor"),
     [
@@ -70,8 +71,10 @@ def test_soft_values_include_the_entropy():
         *[(name, "Pendulum-v1", 7000, -600) for name in OFF_POLICY],
     ],
 )
-def test_learns_a_real_task(algorithm, env_id, steps, floor):
+def test_learns_a_real_task(algorithm, env_id, steps, floor, device):
     """Random actions score about 22 on CartPole and -1,200 on Pendulum."""
-    flags = {"run_dir": "run", "wandb_mode": "disabled", "compile": "off", "eval_every": 0, "device": "cpu"}
+    if algorithm == "a3c" and device == "cuda":
+        pytest.skip("a3c runs on the CPU")
+    flags = {"run_dir": "run", "wandb_mode": "disabled", "compile": "off", "eval_every": 0, "device": device}
     folder = run(algorithm, words(env_id=env_id, total_timesteps=steps, **flags))
     assert read(folder, "summary.json")["eval/return"] >= floor

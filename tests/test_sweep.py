@@ -141,11 +141,10 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes(how):
     assert_same_run(folders()[0], train("ppo", **slow))
 
 
-def test_trials_may_start_processes_of_their_own():
-    write("seed: {value: 1}", "program: a3c.py\nmethod: grid")
-    assert "All 1 trials" in finish(
-        start("-m", "aclab", "sweep", "sweep.yaml", "--out=out", *small("a3c", run_dir=...))
-    )
+def test_trials_may_start_processes_of_their_own_beside_other_trials():
+    write("algorithm: {values: [a2c, a3c]}\nseed: {values: [1, 2]}", "program: aclab\nmethod: grid")
+    flags = small("a2c", run_dir=..., device=...)
+    assert "All 4 trials" in finish(start("-m", "aclab", "sweep", "sweep.yaml", "--out=out", "--jobs=1", *flags))
 
 
 def slurm_is_up():

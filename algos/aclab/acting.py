@@ -1,8 +1,8 @@
 """An agent's method as a function of NumPy arrays.
 
 On the few rows that acting takes, torch spends far longer dispatching an operation than computing it. So the method
-is traced once and run by NumPy, on views of the very same weights. A method that does anything not listed here, or
-whose weights are on a GPU, runs in torch instead.
+is traced once and run by NumPy, on views of the very same weights or, if they are on a GPU, on fresh copies. A method
+that does anything not listed here runs in torch instead.
 """
 
 import operator
@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.distributions import Categorical, Independent, Normal
 
+from .mirror import Mirror
 from .products import TunedLinear
 from .spaces import Array
 
@@ -29,7 +30,8 @@ class Acting:
         self._viewed: list[Tensor] = []
         self._addresses: list[int] = []
         self._settings: list[tuple[dict[str, Any], str, Any]] = []
-        self._untraced = self._device.type == "cpu"
+        self._untraced = True
+        self._mirror: Mirror | None = None
         self.translated: Callable[..., Any] | None = None
 
     def __call__(self, *arrays: Array) -> Any:
@@ -39,7 +41,9 @@ class Acting:
         moved = list(map(Tensor.data_ptr, self._viewed)) != self._addresses  # as after `weight.data = ...`
         if self._untraced or moved:
             self._translate(arrays)
-        if self.translated:
+        if self.translated and (not self._mirror or self._mirror.suits(len(arrays[0]))):
+            if self._mirror:
+                self._mirror.refresh()
             return self.translated(*arrays)
         with torch.no_grad():
             result = self._method(*(torch.as_tensor(array, device=self._device) for array in arrays))
@@ -47,6 +51,7 @@ class Acting:
 
     def _translate(self, example: tuple[Array, ...]) -> None:
         self._untraced, self._viewed, self.translated = False, [], None
+        self._mirror = Mirror() if self._device.type == "cuda" else None
         self._settings = [
             (vars(module), name, value)
             for module in self._module.modules()
@@ -88,7 +93,7 @@ class Acting:
 
     def _view(self, tensor: Tensor) -> Array:
         self._viewed.append(tensor)
-        return tensor.detach().numpy()
+        return self._mirror.view(tensor) if self._mirror else tensor.detach().numpy()
 
     def _operation(self, node: fx.Node) -> Callable[..., Any]:
         if node.op == "call_module":

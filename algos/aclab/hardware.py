@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -23,6 +24,7 @@ CPU_OPTIONS = {
     "cpp.min_chunk_size": 8192,  # sharing less work than this between threads costs more than it saves
     "pattern_matcher": False,
 }
+CUDA_OPTIONS = {"triton.cudagraphs": True, "online_softmax": False}  # that softmax is for thousands of classes
 
 Metrics = dict[str, Tensor]
 
@@ -116,9 +118,10 @@ class Compiled:
         torch._dynamo.config.trace_autograd_ops = True
         # A sweep's worker holds one graph for each shape that its trials use.
         torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4096
+        warnings.filterwarnings("ignore", "TensorFloat32")  # torch advises rounding, but fp32 is to mean fp32
         self._cuda = device.type == "cuda"
         options: dict[str, Any] = {"fallback_random": True, "size_asserts": False, "guard_filter_fn": _worth_checking}
-        options |= {"triton.cudagraphs": True} if self._cuda else CPU_OPTIONS
+        options |= CUDA_OPTIONS if self._cuda else CPU_OPTIONS
         self._eager, self._usual_shape = update, usual_shape
         self._graph = torch.compile(update, fullgraph=True, dynamic=False, options=options)
         self.failed = False

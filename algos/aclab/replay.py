@@ -85,7 +85,7 @@ class Replay:
             valid,
             terminated[rows[-1]],
         )
-        return Batch(*(torch.from_numpy(part).to(self._device) for part in parts))
+        return Batch(*(torch.from_numpy(part).to(self._device, non_blocking=True) for part in parts))
 
     def cut(self, envs: list[int]) -> None:
         """End these environments' episodes at the newest step, as a time limit would."""

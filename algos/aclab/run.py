@@ -155,7 +155,7 @@ class Run[A: Flags]:
 
     def tensors(self, *arrays: Array) -> list[Tensor]:
         tensors = list(map(torch.from_numpy, arrays))
-        return tensors if self._on_cpu else [tensor.to(self.device) for tensor in tensors]
+        return tensors if self._on_cpu else [tensor.to(self.device, non_blocking=True) for tensor in tensors]
 
     def track(self, agent: nn.Module, **parts: Any) -> None:
         """Evaluate `agent`, and checkpoint it with `parts`, which are anything with a `state_dict`."""

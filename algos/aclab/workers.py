@@ -128,6 +128,7 @@ class Workers:
             signal.signal(number, signal.SIG_IGN)  # the main process saves the run, and then ends its workers
         torch.set_num_threads(1)
         try:
+            _require_autograd()
             self._work(Worker(self._run, index, budget, lock, pipe))
         except BrokenPipeError:
             pass
@@ -136,3 +137,13 @@ class Workers:
         except Exception as error:
             traceback.print_exc()
             pipe.send(UserError(f"{type(error).__name__}: {error}."))
+
+
+def _require_autograd() -> None:
+    try:
+        torch.ones((), requires_grad=True).backward()
+    except RuntimeError as error:
+        raise UserError(
+            "torch cannot compute gradients, because this machine has a GPU and the program computed some before its "
+            "workers began. Start this run in a new Python process."
+        ) from error

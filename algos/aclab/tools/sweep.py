@@ -70,7 +70,9 @@ class Sweep:
         workers = min(len(jobs), self.jobs or max(1, CORES // max(job.cores for job in jobs)))
         # A worker keeps its compiled graphs from one trial to the next.
         context: Any = multiprocessing.get_context(START_METHOD)
-        progress, failed, queue = Progress(len(jobs), 0, "trials"), 0, iter(jobs)
+        # Where there is a GPU, torch cannot learn in the fork of a process that has learned. So those trials go first.
+        queue = iter(sorted(jobs, key=lambda job: not job.forks))
+        progress, failed = Progress(len(jobs), 0, "trials"), 0
         running: dict[Any, Job] = {}
         with StopRequest() as stop, pebble.ProcessPool(workers, initializer=_follow_parent, context=context) as pool:
             try:
@@ -127,6 +129,7 @@ class Job:
     folder: Path
     steps: int
     cores: int
+    forks: bool  # whether it learns in processes of its own
     raises: bool = False  # Slurm tells failure by an exception
 
     @property
@@ -205,7 +208,8 @@ def _checked(trials: list[Trial], file: SweepFile, out: Path, here: bool) -> lis
             {name: value for name, value in asdict(args).items() if name in file.parameters or name not in OPERATIONAL}
         )
         # Trials with the same flags would be the same run, which a report would count as two seeds.
-        jobs.setdefault(identity, Job(trial.script, (*trial.argv, *extra), folder.path, args.total_timesteps, cores))
+        job = Job(trial.script, (*trial.argv, *extra), folder.path, args.total_timesteps, cores, args.cpu_only)
+        jobs.setdefault(identity, job)
     if len(jobs) < len(trials):
         say(f"{len(trials) - len(jobs):,} trials repeat the flags of another, and are left out.")
     return list(jobs.values())
