@@ -101,6 +101,12 @@ def start(*argv, **env):
     )
 
 
+def start_with_a_device(code, *argv):
+    """Python in which torch has a stand-in for a GPU, which limits forking as a real one does."""
+    setup = "import torch; torch.utils.backend_registration._setup_privateuseone_for_python_backend()"
+    return start("-c", f"{setup * (not torch.cuda.is_available())}\n{code}", *argv)
+
+
 def finish(process, code=0):
     try:
         output = process.communicate(timeout=240)[0]

@@ -22,7 +22,6 @@ from helpers import (
     read,
     run,
     script,
-    small,
     spaces_of,
     train,
 )
@@ -213,13 +212,6 @@ def test_bf16_stays_close_to_fp32_and_saves_fp32():
     assert column(reduced, "losses/qf_loss") == pytest.approx(column(full, "losses/qf_loss"), rel=0.05)
     assert read(reduced, "config.json")["args"]["precision"] == "bf16"
     assert aclab.load(reduced).module.actor.net[3].weight.dtype == torch.float32
-
-
-@CUDA
-def test_a3c_says_when_it_cannot_fork():
-    train("ppo")
-    with pytest.raises(aclab.UserError, match="new Python process"):
-        script("a3c").train(aclab.parse(script("a3c").Args, small("a3c", run_dir="later")))
 
 
 @CUDA

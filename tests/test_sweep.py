@@ -12,7 +12,21 @@ import yaml
 import aclab
 from aclab.scripts import import_script
 from aclab.tools.sweep_file import SweepFile
-from helpers import ROOT, assert_same_run, checkpoint, finish, read, rows, small, start, survivors, tool, train, until
+from helpers import (
+    ROOT,
+    assert_same_run,
+    checkpoint,
+    finish,
+    read,
+    rows,
+    small,
+    start,
+    start_with_a_device,
+    survivors,
+    tool,
+    train,
+    until,
+)
 
 FLAGS = small("ppo", run_dir=...)
 
@@ -143,8 +157,13 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes(how):
 
 def test_trials_may_start_processes_of_their_own_beside_other_trials():
     write("algorithm: {values: [a2c, a3c]}\nseed: {values: [1, 2]}", "program: aclab\nmethod: grid")
-    flags = small("a2c", run_dir=..., device=...)
-    assert "All 4 trials" in finish(start("-m", "aclab", "sweep", "sweep.yaml", "--out=out", "--jobs=1", *flags))
+    argv = ["sweep", "sweep.yaml", "--out=out", "--jobs=1", *small("a2c", run_dir=..., device=...)]
+    assert "All 4 trials" in finish(start_with_a_device("from aclab.cli import main; main()", *argv))
+
+
+def test_a3c_says_when_it_cannot_fork():
+    code = "torch.ones((), requires_grad=True).backward(); import a3c; a3c.main()"
+    assert "new Python process" in finish(start_with_a_device(f"import torch; {code}", *small("a3c")), 1)
 
 
 def slurm_is_up():

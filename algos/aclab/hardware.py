@@ -16,7 +16,7 @@ from .flags import Flags
 from .optim import Adam
 
 CORES = torch.get_num_threads()  # before any run changes it; respects OMP_NUM_THREADS and CPU affinity
-WORTH_COMPILING = 10_000  # updates; each saves a millisecond or two, and a cold compilation costs 10-30 s
+WORTH_COMPILING = 10_000  # updates; each saves a millisecond or two, and a cold compilation costs 10-40 s
 WORTH_ONEDNN = 2_000_000  # multiplications in one product; it draws level with MKL at about half of this
 CPU_OPTIONS = {
     "cpp_wrapper": True,
