@@ -10,6 +10,7 @@ from torch import nn
 import aclab
 from aclab import hardware
 from aclab.acting import Acting
+from aclab.mirror import Mirror
 from aclab.scripts import ALGORITHMS
 from helpers import (
     CUDA,
@@ -108,6 +109,18 @@ def test_acting_follows_an_edited_policy(name, device):
 def test_acting_does_not_freeze_random_numbers(name):
     acting = Acting(getattr(Edited(), name), np.random.default_rng(0))
     assert len({acting(np.ones((1, 1), np.float32)).item() for _ in range(3)}) == 3
+
+
+def test_a_mirror_holds_each_weight_as_of_its_last_refresh(monkeypatch):
+    monkeypatch.setattr(torch, "empty", lambda size, pin_memory: torch.zeros(size))  # pinning needs a GPU
+    mirror, weights = Mirror(), [torch.arange(6.0).view(2, 3), torch.tensor(7.0)]
+    matrix, number = map(mirror.view, weights)
+    weights[0].data.neg_()
+    assert (matrix.tolist(), number) == ([[0, 1, 2], [3, 4, 5]], 7)
+    mirror.refresh()
+    assert (matrix.tolist(), number) == ([[0, -1, -2], [-3, -4, -5]], 7)
+    with pytest.raises(NotImplementedError):
+        mirror.view(torch.zeros(10**6))
 
 
 @CUDA
